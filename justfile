@@ -43,7 +43,7 @@ test-full: quick-tiers
 # Run each benchmark beside its baseline
 bench: small release
     {{ small_cargo }} --package purser-empty-lambda
-    cargo build {{ workspace }} --example bench
+    cargo build --release {{ workspace }} --bin purser-bench
     just measure migrate release
     just measure cold-start small
     just measure model release
@@ -65,7 +65,7 @@ small:
 
 [private]
 measure name profile:
-    export PURSER_BIN={{ quote(cache / profile / "purser") }}; {{ quote(cache / "debug/examples/bench") }} "$1" "$PURSER_BIN"
+    PURSER_BIN={{ quote(cache / profile / "purser") }} {{ quote(cache / "release/purser-bench") }} "$1"
 
 # Rewrite the generated files
 generate:

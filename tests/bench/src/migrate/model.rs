@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::cases::{Case, read};
+use super::cases::{Case, read};
 
 pub fn run(purser: &Path, cases: &[Case]) -> Result<()> {
     let scratch = tempfile::tempdir()?;

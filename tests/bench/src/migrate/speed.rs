@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cases::{Case, read};
+use super::cases::{Case, read};
 
 const MANIFESTS: usize = 10_000;
 const ROUNDS: usize = 7;

@@ -1,0 +1,24 @@
+//! `infra/run bench`: each benchmark beside its baseline, in one run. See docs/performance.md.
+
+#![allow(clippy::indexing_slicing, reason = "a missing field of JSON is null")]
+
+mod cold_start;
+mod migrate;
+
+use anyhow::{Result, bail};
+use purser_stack::Tools;
+
+const USAGE: &str = "usage: purser-bench migrate|cold-start|model; PURSER_BIN names the purser";
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Vec::from_iter(std::env::args().skip(1));
+    let [name] = args.as_slice() else { bail!(USAGE) };
+    let purser = &Tools::find()?.purser()?;
+    match name.as_str() {
+        "migrate" => migrate::speed(purser),
+        "cold-start" => cold_start::run(purser).await,
+        "model" => migrate::model(purser),
+        _ => bail!(USAGE),
+    }
+}

@@ -1,0 +1,1 @@
+//! Seeded histories of faults, through the real functions.
