@@ -14,8 +14,9 @@ pub async fn run(purser: &Path) -> Result<()> {
     let stack = Stack::start(&[Part::Crds, Part::Nats, Part::Postgres]).await?;
     // It makes the streams.
     stack.purser(&["triggers"])?.start().await?;
-    let mut rows: Value =
-        serde_json::from_str(include_str!("../../../events/samples/dev.purser.sink.invoked.v1.json"))?;
+    let mut rows: Value = serde_json::from_str(include_str!(
+        "../../../events/samples/dev.purser.sink.invoked.v1.json"
+    ))?;
     rows["data"]["connection"]["backend"]["dsn"] = stack.postgres()?.dsn().into();
     let key = ObjectKey::new(
         Gvk::new("kopiur.home-operations.com", "v1alpha1", "Snapshot"),

@@ -3,7 +3,10 @@
 #![allow(clippy::indexing_slicing, reason = "a missing field of JSON is null")]
 
 mod cold_start;
+mod deployment;
+mod figures;
 mod migrate;
+mod population;
 
 use anyhow::{Result, bail};
 use purser_stack::Tools;

@@ -1,5 +1,6 @@
 use anyhow::{Context, Result};
-use serde_json::Value;
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
 
 use super::{Daemon, Site};
 use crate::process::Program;
@@ -36,6 +37,27 @@ impl Etcd {
 
     pub fn url(&self) -> String {
         self.port.http_url()
+    }
+
+    /// What the API server has stored under a key.
+    pub async fn get(&self, key: &str) -> Result<Vec<u8>> {
+        let answer = self.call("range", json!({"key": ByteString(key.into())})).await?;
+        let value = answer.pointer("/kvs/0/value").with_context(|| format!("etcd lacks {key}"))?;
+        Ok(serde_json::from_value::<ByteString>(value.clone())?.0)
+    }
+
+    /// Writes up to 128 keys behind the API server's back.
+    pub async fn put_all(&self, entries: impl Iterator<Item = (String, Vec<u8>)>) -> Result<()> {
+        let puts = entries.map(|(key, value)| {
+            json!({"request_put": {"key": ByteString(key.into()), "value": ByteString(value)}})
+        });
+        self.call("txn", json!({"success": Vec::from_iter(puts)})).await.map(drop)
+    }
+
+    async fn call(&self, method: &str, request: Value) -> Result<Value> {
+        let (path, request) = (format!("/v3/kv/{method}"), request.to_string());
+        let answer = http::request(self.port.address(), "POST", &path, &[], &request).await?;
+        Ok(serde_json::from_str(&answer)?)
     }
 
     /// Forgets all history. The API server's watch cache forgets its own when it restarts;

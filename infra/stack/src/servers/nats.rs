@@ -66,6 +66,10 @@ impl Nats {
         &self.store
     }
 
+    pub fn process_id(&self) -> Option<u32> {
+        self.daemon.process_id()
+    }
+
     pub fn url(&self) -> String {
         format!("nats://{}", self.port.address())
     }
