@@ -81,7 +81,7 @@ impl Event {
         Self {
             id: format!("{:032x}", fastrand::u128(..)),
             source: format!("/purser/{origin}"),
-            time: Timestamp::now(),
+            time: crate::clock::now(),
             traceparent: None,
             data: data.into(),
         }

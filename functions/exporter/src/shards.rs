@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 use purser_bus::{Bus, BusError, Entry};
 use purser_events::{
-    go_json,
+    clock, go_json,
     plan::PlanChanged,
     row::{Item, RowChanged},
     subject::{self, ANY, token},
@@ -42,7 +42,7 @@ impl Shards {
     ) -> Result<Result<Vec<NamespaceShard>, Timestamp>, BusError> {
         let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (name, version, start) =
-            (&plan.data.namespace, [bus.epoch(), plan.sequence, tally], Timestamp::now());
+            (&plan.data.namespace, [bus.epoch(), plan.sequence, tally], clock::now());
         match known().get(name).cloned() {
             Some(summed) if summed.version == version => return Ok(Ok(summed.shards)),
             Some(summed) if summed.rests_until > start => return Ok(Err(summed.rests_until)),
@@ -50,7 +50,7 @@ impl Shards {
         }
         let rows = bus.all::<RowChanged>(vec![subject::row(&token(name), ANY, ANY)]).await?;
         let shards = sum(&plan.data, rows.values().flat_map(|row| &row.data.items));
-        let rest = Timestamp::now().duration_since(start).saturating_mul(REST);
+        let rest = clock::now().duration_since(start).saturating_mul(REST);
         let rests_until = start.checked_add(rest).unwrap_or(start);
         known().insert(name.clone(), Summed { version, shards: shards.clone(), rests_until });
         Ok(Ok(shards))

@@ -153,8 +153,11 @@ impl Extractor {
         key: ObjectKey,
         json: String,
     ) -> Result<Extracted, Failure> {
-        let _turn = self.cores.acquire().await.map_err(Failure::retry)?;
         let max_bytes = self.world.bus.max_data_bytes();
+        if !self.starts_threads {
+            return Ok(extract(&plan, &key, &json, max_bytes));
+        }
+        let _turn = self.cores.acquire().await.map_err(Failure::retry)?;
         let work = tokio::task::spawn_blocking(move || extract(&plan, &key, &json, max_bytes));
         work.await.map_err(|error| {
             if error.is_panic() { Failure::permanent(error) } else { Failure::retry(error) }

@@ -5,7 +5,7 @@ use purser_events::sink::{FailureClass, SinkFailure};
 /// Why a sink was not written, typed by what happens next. The text reaches status and logs, so
 /// it never holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Error {
+pub enum Error {
     #[error("{0}")]
     Transient(String),
     #[error("{0}")]

@@ -28,7 +28,7 @@ pub use nats_url::{NatsUrl, Servers};
 use purser_bus::{Bus, BusError};
 use purser_function::Function;
 pub use session::{Connection, Streams, connect, join};
-pub use sinks::CONSUMER_PREFIX as ROUTE_CONSUMER_PREFIX;
+pub use sinks::{CONSUMER_PREFIX as ROUTE_CONSUMER_PREFIX, Feeders};
 pub use spans::Spans;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;

@@ -4,18 +4,22 @@ use std::collections::BTreeMap;
 
 use purser_events::Data;
 
-use crate::{Bus, BusError, Entry, scan::Live};
+use crate::{
+    Bus, BusError, Entry,
+    store::{Pages, ScanRequest},
+};
 
 /// The newest event of each subject that matches a filter, as it changes.
 pub struct Follow<P> {
-    scan: Live,
+    scan: Box<dyn Pages>,
     entries: BTreeMap<String, Entry<P>>,
     caught_up: bool,
 }
 
 impl Bus {
     pub async fn follow<P>(&self, filter: String) -> Result<Follow<P>, BusError> {
-        let scan = self.live_scan(vec![filter], 0, false).await?;
+        let request = ScanRequest { filters: vec![filter], first_sequence: 0, headers_only: false };
+        let scan = self.store.scan(request).await?;
         Ok(Follow { scan, entries: BTreeMap::new(), caught_up: false })
     }
 }

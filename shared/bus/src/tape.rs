@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -72,12 +71,7 @@ impl Bus {
         epoch: u64,
         max_data_bytes: usize,
     ) -> Result<Self, BusError> {
-        // The client waits before each attempt, the first too, so it never connects.
-        let options = async_nats::ConnectOptions::new()
-            .retry_on_initial_connect()
-            .reconnect_delay_callback(|_| Duration::MAX);
-        let client = options.connect("127.0.0.1:0").await.map_err(BusError::unavailable)?;
-        Ok(Self { max_data_bytes: Some(max_data_bytes), ..Self::new(client, epoch).taped(tape) })
+        Ok(Self::offline(epoch, max_data_bytes).await?.taped(tape))
     }
 
     pub(crate) async fn read<T: Serialize + DeserializeOwned>(

@@ -12,7 +12,7 @@ use std::{
 
 use purser_events::Stream;
 
-use crate::{Bus, BusError, read::newest_message, streams};
+use crate::{Bus, BusError, jetstream::newest_message, streams};
 
 /// What one process has seen of the streams on one run of a server.
 pub(crate) struct Witness {

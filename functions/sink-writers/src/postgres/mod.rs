@@ -2,7 +2,7 @@
 //! the fences (`tables`), decide (`plan`), write rows and fences together.
 
 mod connect;
-mod plan;
+pub mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod tables;

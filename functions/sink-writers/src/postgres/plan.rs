@@ -20,7 +20,7 @@ const MAX_OBJECT_BYTES: usize = 400;
 
 /// An object, as the fence table spells it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub struct Key {
     pub bucket: u8,
     /// `<namespace>/<name>`
     pub object: String,
@@ -29,12 +29,12 @@ pub(super) struct Key {
 }
 
 impl Key {
-    pub(super) fn of(object: &ObjectKey) -> Self {
+    pub fn of(object: &ObjectKey) -> Self {
         let Gvk { group, version, kind } = &object.gvk;
         Self::new(&object.namespace, &object.name, format!("{group}/{version}/{kind}"))
     }
 
-    pub(super) fn new(namespace: &str, name: &str, kind: String) -> Self {
+    pub fn new(namespace: &str, name: &str, kind: String) -> Self {
         let mut object = format!("{namespace}/{name}");
         if object.len() > MAX_OBJECT_BYTES {
             object = hex::encode(Sha256::digest(&object));
@@ -45,32 +45,32 @@ impl Key {
 
 /// A row of the user's table, within one Inventory.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct RowId {
+pub struct RowId {
     pub target: String,
     pub uid: String,
 }
 
 impl RowId {
-    pub(super) fn of(item: &Item) -> Self {
+    pub fn of(item: &Item) -> Self {
         Self { target: item.target_name.clone(), uid: item.uid.clone() }
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Record {
+pub struct Record {
     pub fence: Fence,
     /// Empty for an object that was removed.
     pub rows: BTreeSet<RowId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Fences {
+pub struct Fences {
     pub floors: BTreeMap<u8, Fence>,
     pub records: BTreeMap<Key, Record>,
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Plan<'a> {
+pub struct Plan<'a> {
     /// Rows to write unless the table has them already.
     pub ensure: BTreeMap<RowId, &'a Item>,
     /// Rows to delete if they are still of this kind. When a Target moves to another version of a
@@ -80,7 +80,7 @@ pub(super) struct Plan<'a> {
     pub forget: Vec<Key>,
 }
 
-pub(super) struct Replacement<'a> {
+pub struct Replacement<'a> {
     pub as_of: Fence,
     pub buckets: Buckets,
     pub held: &'a BTreeSet<String>,
@@ -89,7 +89,7 @@ pub(super) struct Replacement<'a> {
 }
 
 /// `stored` has the floors of the rows' buckets, and the records of all kinds under their names.
-pub(super) fn apply<'a>(rows: &'a [SinkRow], stored: &Fences) -> Result<Plan<'a>> {
+pub fn apply<'a>(rows: &'a [SinkRow], stored: &Fences) -> Result<Plan<'a>> {
     let mut claimed = BTreeMap::new();
     for record in stored.records.values() {
         for id in &record.rows {
@@ -127,7 +127,7 @@ pub(super) fn apply<'a>(rows: &'a [SinkRow], stored: &Fences) -> Result<Plan<'a>
 }
 
 /// `stored` and `present` are all that the fence table and the user's table have in the buckets.
-pub(super) fn replace<'a>(
+pub fn replace<'a>(
     replacement: &Replacement<'_>,
     rows: &'a [SinkRow],
     stored: &Fences,

@@ -3,6 +3,7 @@
 //! A sink writer needs only its sink, so the host gathers the rows and the credentials for it.
 //! Each route has a consumer of its own, and a dead sink delays no other.
 
+mod feeders;
 mod probes;
 mod report;
 mod route;
@@ -14,15 +15,15 @@ use futures::{TryStreamExt, future::try_join_all};
 use purser_bus::{BusError, Entry};
 use purser_events::{
     Stream,
-    export::{Intent, RouteDeclared, RouteWritten},
+    export::{Intent, RouteDeclared},
     subject::{self, ANY},
 };
-use purser_function::Function;
+use purser_function::{Function, Manifest};
 use purser_inventory_api::Install;
-use purser_reconcile::Cluster;
+use purser_reconcile::{Cluster, World};
 use tokio::task::{AbortHandle, JoinSet};
 
-use self::{probes::ProbeFeeder, route::RouteFeeder, writer::Writer};
+pub use self::feeders::Feeders;
 use crate::{Host, all_succeed, worker::Worker};
 
 /// Each has a worker of its own, so that a silent sink delays the probe of no other.
@@ -38,13 +39,13 @@ impl Host {
         cluster: Cluster,
         install: Install,
     ) -> Result<(), BusError> {
-        let writer = Writer::new(writer, cluster, install);
-        let prober = Arc::new(ProbeFeeder::new(writer.clone(), self.bus.clone()));
+        let feeders = Feeders::new(writer, World { cluster, bus: self.bus.clone() }, install);
+        let prober = feeders.for_probes();
         let probes = try_join_all((0..PROBES_AT_ONCE).map(|_| self.serve(prober.clone())));
-        tokio::try_join!(probes, self.serve_routes(&writer)).map(drop)
+        tokio::try_join!(probes, self.serve_routes(&feeders)).map(drop)
     }
 
-    async fn serve_routes(&self, writer: &Writer) -> Result<(), BusError> {
+    async fn serve_routes(&self, feeders: &Feeders) -> Result<(), BusError> {
         let mut routes = self.bus.follow::<RouteDeclared>(subject::route(ANY, ANY, ANY)).await?;
         let mut workers = JoinSet::new();
         // By the sequence of the declaration, which also names the consumer.
@@ -54,7 +55,7 @@ impl Host {
             let newest = routes.values().map(|route| route.sequence).max().unwrap_or_default();
             for (_, closed) in routes.extract_if(.., |_, route| route.data.intent == Intent::Close)
             {
-                self.forget_report(&closed).await?;
+                feeders.forget_report(&closed).await?;
             }
             let open: BTreeMap<_, _> =
                 routes.values().map(|route| (route.sequence, route)).collect();
@@ -67,7 +68,7 @@ impl Host {
                 .await?;
             for (sequence, route) in open {
                 running.entry(sequence).or_insert_with(|| {
-                    workers.spawn(self.clone().serve_route(writer.clone(), route.clone()))
+                    workers.spawn(self.clone().serve_route(feeders.clone(), route.clone()))
                 });
             }
             while workers.try_join_next().is_some() {}
@@ -79,16 +80,18 @@ impl Host {
     /// with which every declaration begins.
     async fn serve_route(
         self,
-        writer: Writer,
+        feeders: Feeders,
         declared: Entry<RouteDeclared>,
     ) -> Result<(), BusError> {
         let sequence = declared.sequence;
-        let feeder = Arc::new(RouteFeeder::new(writer.clone(), self.bus.clone(), declared));
+        let feeder = feeders.for_route(declared);
+        let Manifest { name: writer, mut lanes, .. } = feeder.manifest();
+        let Some(lane) = lanes.pop() else { return Ok(()) };
         while !self.stop.is_cancelled() {
             let served = async {
                 let name = format!("{CONSUMER_PREFIX}{sequence}");
-                let (host, lane) = (self.clone(), feeder.lane());
-                Worker::for_sink(host, feeder.clone(), writer.name, lane, name, sequence)
+                let (host, lane) = (self.clone(), lane.clone());
+                Worker::for_sink(host, feeder.clone(), writer, lane, name, sequence)
                     .await?
                     .run()
                     .await
@@ -100,18 +103,6 @@ impl Host {
             }
         }
         Ok(())
-    }
-
-    /// Another process may have opened the route again already, and its report must stay.
-    async fn forget_report(&self, closed: &Entry<RouteDeclared>) -> Result<(), BusError> {
-        let subject = closed.data.route.written_subject();
-        match self.bus.newest::<RouteWritten>(&subject).await {
-            Ok(Some(report)) if report.data.declaration < closed.sequence => {
-                self.bus.forget(&subject, report.sequence).await
-            }
-            Ok(_) | Err(BusError::Unreadable(_)) => Ok(()),
-            Err(error) => Err(error),
-        }
     }
 
     async fn remove_consumers(&self, is_over: impl Fn(u64) -> bool) -> Result<(), BusError> {

@@ -5,10 +5,9 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
 use purser_bus::{Bus, BusError, Entry};
 use purser_events::{
-    Data, Event, ObjectKey, Stream,
+    Data, Event, ObjectKey, Stream, clock,
     export::{Intent, Route, RouteDeclared, RouteWritten},
     plan::cluster_inventory_of,
     row::{RowChanged, RowsTallied, bucket, bucket_token},
@@ -113,8 +112,7 @@ impl RouteFeeder {
             let attempt = self.attempt(attempt, &mut stored).await;
             let last = stored.as_ref().map(|stored| &stored.data);
             let published =
-                match served.report(last, &attempt, Timestamp::now()).filter(|it| Some(it) != last)
-                {
+                match served.report(last, &attempt, clock::now()).filter(|it| Some(it) != last) {
                     Some(report) => self.publish(report, stored.as_ref()).await,
                     None => Ok(0),
                 };
@@ -164,7 +162,7 @@ impl RouteFeeder {
     /// How long a Scope's pause between writes still lasts.
     fn rest_of_pause(&self, last: Option<&RouteWritten>) -> Option<Duration> {
         let Intent::Export { pause_ms: Some(pause), .. } = self.intent else { return None };
-        let since = Timestamp::now().duration_since(last?.changed_at?).try_into().ok()?;
+        let since = clock::now().duration_since(last?.changed_at?).try_into().ok()?;
         // The time of the last change has lost its fraction of a second.
         (Duration::from_millis(pause) + Duration::from_secs(1)).checked_sub(since)
     }
