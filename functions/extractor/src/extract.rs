@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use purser_events::{
-    ObjectKey,
+    Gvk, ObjectKey,
     plan::{Rule, WATCH_LABEL},
     row::Item,
 };
-use purser_expr::{Condition, Input};
+use purser_expr::{Condition, Input, Wanted};
 use serde_json::Value;
 
 use crate::{
@@ -16,6 +16,8 @@ use crate::{
 };
 
 const MAX_FAILURE_BYTES: usize = 512;
+/// serde_json reads a map that begins so as something else, or not at all.
+const RESERVED_KEY: &str = r#"{"$serde_json::private::RawValue":"#;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Extracted {
@@ -42,14 +44,26 @@ fn admits(rule: &Rule, gate: &str, key: &ObjectKey) -> bool {
         && (rule.names.is_empty() || rule.names.contains(&key.name))
 }
 
+/// For each kind, all that [`extract`] looks at.
+pub fn wanted_by(targets: &[Target]) -> BTreeMap<Gvk, Wanted> {
+    let mut by_kind: BTreeMap<Gvk, Wanted> = BTreeMap::new();
+    for Target { plan, recipe, conditions } in targets {
+        let wanted = by_kind.entry(plan.kind.clone()).or_default();
+        wanted.add_value_at(&["metadata", "uid"]);
+        let tested = plan.rules.iter().flat_map(|rule| &rule.labels).map(|test| test.key.as_str());
+        for label in tested.chain([WATCH_LABEL]) {
+            wanted.add_value_at(&["metadata", "labels", label]);
+        }
+        conditions.iter().flatten().for_each(|condition| condition.add_wanted(wanted));
+        recipe.add_wanted(wanted);
+    }
+    by_kind
+}
+
 /// `max_bytes` is the room for the items and failures in one message.
 pub fn extract(plan: &Plan, key: &ObjectKey, json: &str, max_bytes: usize) -> Extracted {
-    let object = serde_json::from_str(json).map(as_on_the_bus);
-    let uid = object
-        .as_ref()
-        .ok()
-        .and_then(|it| it.pointer("/metadata/uid")?.as_str())
-        .unwrap_or_default();
+    let object = plan.wanted.get(&key.gvk).unwrap_or(Wanted::whole()).read(json).map(as_on_the_bus);
+    let uid = object.as_ref().ok().and_then(|it| metadata(it, "uid")?.as_str()).unwrap_or_default();
     let mut input = object.as_ref().map(|object| (object, Input::new(object)));
     let targets: Vec<_> = plan.targets.iter().filter_map(|it| Some((it, it.gate(key)?))).collect();
     let mut room = max_bytes.saturating_sub(targets.len() * 2 * MAX_FAILURE_BYTES);
@@ -92,8 +106,12 @@ pub fn extract(plan: &Plan, key: &ObjectKey, json: &str, max_bytes: usize) -> Ex
     extracted
 }
 
+fn metadata<'a>(object: &'a Value, field: &str) -> Option<&'a Value> {
+    object.get("metadata")?.get(field)
+}
+
 fn selects(target: &Target, gate: &str, key: &ObjectKey, object: &Value, input: &Input) -> bool {
-    let labels = object.pointer("/metadata/labels");
+    let labels = metadata(object, "labels");
     let label = |name: &str| labels?.get(name)?.as_str();
     let passes = |(rule, condition): (&Rule, &Option<Condition>)| {
         admits(rule, gate, key)
@@ -109,7 +127,13 @@ fn selects(target: &Target, gate: &str, key: &ObjectKey, object: &Value, input: 
 }
 
 fn take_room(room: &mut usize, item: Item) -> Result<Item, String> {
-    let size = serde_json::to_vec(&item).map_err(|error| error.to_string())?.len();
+    let text = serde_json::to_string(&item).map_err(|error| error.to_string())?;
+    if text.contains(RESERVED_KEY) {
+        return Err(
+            "its attributes hold a key that purser's JSON reader reserves; leave out `$serde_json::private::RawValue`".into(),
+        );
+    }
+    let size = text.len();
     *room = room.checked_sub(size).ok_or_else(|| {
         format!("its attributes take {size} bytes and a message has {room} left; extract less, or raise max_payload in NATS")
     })?;
@@ -119,7 +143,6 @@ fn take_room(room: &mut usize, item: Item) -> Result<Item, String> {
 #[cfg(test)]
 mod tests {
     use purser_bus::Entry;
-    use purser_events::Gvk;
     use serde_json::json;
 
     use super::*;
@@ -219,6 +242,7 @@ mod tests {
             ("cel:object.nothing", "{}", "attribute \"value\""),
             ("$.data", deep.as_str(), "cannot be read"),
             ("$.data", large.as_str(), "max_payload"),
+            ("cel:{'$serde_json::private::RawValue': 1}", "{}", "reserves"),
         ] {
             let extracted =
                 run(json!({"attributes": [attribute("value", path, false)]}), "shop", object);

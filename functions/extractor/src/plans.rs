@@ -11,10 +11,10 @@ use purser_events::{
     plan::{PlanChanged, TargetPlan},
     subject::{self, ANY},
 };
-use purser_expr::{CompileError, Condition};
+use purser_expr::{CompileError, Condition, Wanted};
 use tokio::sync::Mutex;
 
-use crate::recipe::Recipe;
+use crate::{extract::wanted_by, recipe::Recipe};
 
 pub struct Plan {
     pub sequence: u64,
@@ -22,6 +22,7 @@ pub struct Plan {
     pub targets: Vec<Target>,
     pub held: BTreeSet<String>,
     pub dedupe: bool,
+    pub wanted: BTreeMap<Gvk, Wanted>,
 }
 
 pub struct Target {
@@ -67,7 +68,8 @@ impl Plan {
                 Err(_) => _ = held.insert(name),
             }
         }
-        Self { sequence: entry.sequence, namespace, targets, held, dedupe }
+        let wanted = wanted_by(&targets);
+        Self { sequence: entry.sequence, namespace, targets, held, dedupe, wanted }
     }
 
     pub fn covers(&self, object: &ObjectKey) -> bool {

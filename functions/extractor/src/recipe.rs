@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use purser_events::extraction::{Attribute, Extraction, Resource};
-use purser_expr::{CompileError, Expression, Input, Removal, redact};
+use purser_expr::{CompileError, Expression, Input, Removal, Wanted, redact};
 use serde_json::Value;
 
 type Attributes = BTreeMap<String, Value>;
@@ -39,6 +39,15 @@ impl Recipe {
         let input = Input::new(&object);
         let attributes = self.attributes(&input);
         input.check_budget().map_err(|error| error.to_string()).and(attributes)
+    }
+
+    pub(crate) fn add_wanted(&self, wanted: &mut Wanted) {
+        self.attributes.iter().for_each(|(_, expression)| expression.add_wanted(wanted));
+        match self.resource.as_ref().map(|(resource, _)| &resource.sections) {
+            Some(Some(sections)) => sections.iter().for_each(|it| wanted.add_value_at(&[it])),
+            Some(None) => wanted.add(Wanted::whole()),
+            None => {}
+        }
     }
 
     /// The caller must check the budget afterwards: an optional attribute hides that it is spent.

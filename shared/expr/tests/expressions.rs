@@ -36,6 +36,18 @@ fn fails(path: &str, expected: &str) {
 }
 
 #[test]
+fn only_what_the_expressions_can_see_is_built() {
+    let mut wanted = purser_expr::Wanted::default();
+    for path in ["$.spec.containers[?(@.image)].name", "cel:has(object.metadata.labels)"] {
+        Expression::compile(path).unwrap().add_wanted(&mut wanted);
+    }
+    let containers =
+        json!([{"name": "app"}, {"name": "idle"}, {"name": "proxy", "image": "mesh:2"}]);
+    let expected = json!({"metadata": {"labels": {}}, "spec": {"containers": containers}});
+    assert_eq!(wanted.read(&object().to_string()).unwrap(), expected);
+}
+
+#[test]
 fn jsonpath_gives_null_a_bare_value_or_an_array() {
     for path in ["$.spec.replicas", " {.spec.replicas} ", ".spec.replicas", "$['spec']['replicas']"]
     {

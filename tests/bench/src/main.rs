@@ -4,6 +4,7 @@
 
 mod cold_start;
 mod deployment;
+mod extraction;
 mod figures;
 mod migrate;
 mod population;
@@ -11,7 +12,12 @@ mod population;
 use anyhow::{Result, bail};
 use purser_stack::Tools;
 
-const USAGE: &str = "usage: purser-bench migrate|cold-start|model; PURSER_BIN names the purser";
+/// As in the `purser` binary, for the benchmarks that run its code in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const USAGE: &str =
+    "usage: purser-bench migrate|cold-start|extraction|model; PURSER_BIN names the purser";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -21,6 +27,7 @@ async fn main() -> Result<()> {
     match name.as_str() {
         "migrate" => migrate::speed(purser),
         "cold-start" => cold_start::run(purser).await,
+        "extraction" => extraction::run().await,
         "model" => migrate::model(purser),
         _ => bail!(USAGE),
     }

@@ -24,11 +24,10 @@ use serde_json::Value;
 pub use self::text::Pattern;
 pub use self::types::Type;
 pub use self::validation::{Subject, Typed, Validation};
-pub use self::wanted::Wanted;
 use crate::budget::Budget;
 use crate::error::excerpt;
 use crate::secrets::Reach;
-use crate::{CompileError, EvalError};
+use crate::{CompileError, EvalError, OBJECT, Wanted};
 
 /// The parser recurses once per operator of a chain. Only the pages it touches cost memory.
 const PARSER_STACK: usize = 256 << 20;
@@ -85,6 +84,8 @@ pub(crate) struct Program {
     depth: usize,
     reach: Reach,
     written_keys: BTreeSet<String>,
+    /// Of the variable `object`.
+    pub(crate) wanted: Wanted,
 }
 
 impl Program {
@@ -118,8 +119,9 @@ impl Program {
             inspect(&expression)?;
             let (reach, mut written_keys) = (reads::reach(&expression), BTreeSet::new());
             reads::add_written_keys(&expression, &mut written_keys);
+            let wanted = Wanted::by(&expression, OBJECT);
             meter::instrument(&mut expression);
-            Ok(Self { metered: expression, depth, reach, written_keys })
+            Ok(Self { metered: expression, depth, reach, written_keys, wanted })
         })
     }
 

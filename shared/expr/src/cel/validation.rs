@@ -15,11 +15,11 @@ use cel_interpreter::{Context, Env, ExecutionError, IdedExpr, extensions};
 use serde_json::Value;
 
 use super::{
-    Bindings, PARSER_STACK, STACK_FOR_VALUES, STACK_PER_LEVEL, Wanted, json, kubernetes, meter,
+    Bindings, PARSER_STACK, STACK_FOR_VALUES, STACK_PER_LEVEL, json, kubernetes, meter,
     syntax_error, without_values,
 };
 use crate::budget::Budget;
-use crate::{CompileError, EvalError, MAX_DEPTH, MAX_LENGTH};
+use crate::{CompileError, EvalError, MAX_DEPTH, MAX_LENGTH, Wanted};
 
 const LONGEST_RULE: usize = 4 * MAX_LENGTH;
 const NAMESPACES: [&str; 3] = ["optional", "sets", "strings"];
@@ -113,7 +113,7 @@ impl Validation {
                 wanted: Wanted::default(),
             };
             rule.prepare(&mut expression, 1)?;
-            rule.wanted = Wanted::by(&expression);
+            rule.wanted = Wanted::by(&expression, "self");
             meter::instrument(&mut expression);
             Ok(Self { metered: expression, ..rule })
         })

@@ -1,54 +1,24 @@
-//! The part of `self` that a rule can tell from any other. The rest need not be converted.
-
-use std::collections::BTreeMap;
+//! What a CEL expression can see of one variable.
 
 use cel_interpreter::IdedExpr;
 use cel_interpreter::common::ast::Expr;
 
 use super::reads::parts;
-
-#[derive(Debug, Default)]
-pub struct Wanted {
-    is_whole: bool,
-    fields: BTreeMap<String, Self>,
-}
+use crate::Wanted;
 
 impl Wanted {
-    pub(super) fn by(expression: &IdedExpr) -> Self {
+    pub(super) fn by(expression: &IdedExpr, variable: &str) -> Self {
         let mut wanted = Self::default();
-        wanted.note(expression);
+        wanted.note(expression, variable);
         wanted
     }
 
-    /// `None` if nothing would change without the field.
-    pub fn field(&self, name: &str) -> Option<&Self> {
-        if self.is_whole { Some(self) } else { self.fields.get(name) }
-    }
-
-    /// For what is wanted of an item of a list.
-    pub fn whole() -> &'static Self {
-        static WHOLE: Wanted = Wanted { is_whole: true, fields: BTreeMap::new() };
-        &WHOLE
-    }
-
-    pub fn is_only_presence(&self) -> bool {
-        !self.is_whole && self.fields.is_empty()
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.is_whole |= other.is_whole;
-        for (name, field) in &other.fields {
-            self.fields.entry(name.clone()).or_default().add(field);
-        }
-    }
-
     /// Anything done to a value, but selecting a plainly named field, wants all of it.
-    fn note(&mut self, expression: &IdedExpr) {
-        let Some(path) = path_of(expression) else {
-            return parts(expression).into_iter().for_each(|part| self.note(part));
-        };
-        let end = path.into_iter().fold(self, |at, name| at.fields.entry(name.into()).or_default());
-        end.is_whole |= !is_presence_test(expression);
+    fn note(&mut self, expression: &IdedExpr, variable: &str) {
+        match path_of(expression, variable) {
+            Some(path) => self.at(path).is_whole |= !is_presence_test(expression),
+            None => parts(expression).into_iter().for_each(|part| self.note(part, variable)),
+        }
     }
 }
 
@@ -57,12 +27,12 @@ fn is_presence_test(expression: &IdedExpr) -> bool {
 }
 
 /// The fields of `self.a.b` and of `has(self.a.b)`.
-fn path_of(expression: &IdedExpr) -> Option<Vec<&str>> {
+fn path_of<'a>(expression: &'a IdedExpr, variable: &str) -> Option<Vec<&'a str>> {
     let is_plain = |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
     match &expression.expr {
-        Expr::Ident(name) if name == "self" => Some(Vec::new()),
+        Expr::Ident(name) if name.trim_start_matches('.') == variable => Some(Vec::new()),
         Expr::Select(select) if is_plain(&select.field) && !is_presence_test(&select.operand) => {
-            let mut path = path_of(&select.operand)?;
+            let mut path = path_of(&select.operand, variable)?;
             path.push(&select.field);
             Some(path)
         }
@@ -96,6 +66,7 @@ mod tests {
             ("[self.a].exists(x, {'k': self.b}.k == x)", "self.a self.b"),
             ("has(self.a) && 'b' in self", "self"),
             (".self.a > 0", "self.a"),
+            ("[1].all(self, .self.a > 0)", "self.a"),
             ("self.?a.hasValue()", "self"),
             ("(has(self.a) ? self.b : self.c).d", "has(self.a) self.b self.c"),
         ] {

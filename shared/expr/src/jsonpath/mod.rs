@@ -3,6 +3,7 @@
 mod evaluate;
 mod parse;
 mod remove;
+mod wanted;
 
 use serde_json::Value;
 
