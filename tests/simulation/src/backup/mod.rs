@@ -1,0 +1,147 @@
+//! A volume that is backed up by a schedule and by hand, between a freeze and a thaw.
+
+mod controllers;
+mod mover;
+mod oracle;
+mod retention;
+mod site;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use self::oracle::Oracle;
+pub use self::{controllers::run_controllers, site::Site};
+use crate::{
+    api::{Change, Key, Kind, Object},
+    port::ProcessId,
+    process::Role,
+    scheduler::Scenario,
+    verdict::Verdict,
+    world::World,
+};
+
+const CRON: &str = "*/20 * * * *";
+const SLOT_SECONDS: i64 = 20 * 60;
+/// For all that is under way to end.
+const TIME_TO_SETTLE: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Default)]
+pub struct Shop {
+    oracle: Oracle,
+    /// The first slot of the calm, which must make a backup.
+    owed: Timestamp,
+}
+
+fn key(kind: &str, name: &str) -> Key {
+    Key::new(kind, "shop", name)
+}
+
+fn apply(world: &mut World, kind: &str, name: &str, value: Value) {
+    world.note(|| format!("USER applies {kind} {name}"));
+    _ = world.api.apply(key(kind, name), value);
+}
+
+/// `word` is `freeze` or `thaw`.
+fn hook(world: &mut World, word: &str) -> Value {
+    if world.one_in(2) {
+        return json!([{"httpRequest": {"url": format!("http://app.invalid/{word}")}}]);
+    }
+    let container = json!({"name": "hook", "image": "app", "command": [word]});
+    let spec = json!({"backoffLimit": 1, "template": {"spec": {"containers": [container]}}});
+    json!([{"runJob": {"jobSpec": spec}}])
+}
+
+fn write_policy(world: &mut World) {
+    let retention =
+        json!({"keepLatest": world.pick(&[1, 1, 2]), "keepHourly": world.pick(&[0, 0, 2])});
+    let hooks =
+        json!({"beforeSnapshot": hook(world, "freeze"), "afterSnapshot": hook(world, "thaw")});
+    let spec = json!({
+        "repository": {"name": "main"}, "copyMethod": "Direct",
+        "sources": [{"pvc": {"name": "data"}}], "retention": retention, "hooks": hooks,
+    });
+    apply(world, "SnapshotPolicy", "app", json!({"spec": spec}));
+}
+
+/// The name of a Snapshot that is not being deleted: mostly one of those that `prefers` takes.
+fn some_snapshot(world: &mut World, prefers: fn(&Object) -> bool) -> Option<String> {
+    let is_choosy = !world.one_in(4);
+    let all = world.api.list(Kind::named("Snapshot")).filter(|it| !it.is_deleting());
+    let names = all.filter(|it| !is_choosy || prefers(it)).map(|it| it.key.name.clone());
+    world.random.choice(Vec::from_iter(names))
+}
+
+impl Shop {
+    pub fn open(world: &mut World) -> Self {
+        let crd = Key::new("CustomResourceDefinition", "", "snapshots.kopiur.home-operations.com");
+        _ = world.api.create(crd, json!({}));
+        _ = world.api.create(Key::new("Namespace", "", "shop"), json!({}));
+        let keys = ["KOPIA_PASSWORD", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+        let data = Value::from_iter(keys.map(|key| (key, "c2ltdWxhdGVk")));
+        apply(world, "Secret", "keys", json!({"data": data}));
+        let claim =
+            json!({"spec": {"accessModes": ["ReadWriteMany"]}, "status": {"phase": "Bound"}});
+        apply(world, "PersistentVolumeClaim", "data", claim);
+        let spec = json!({
+            "backend": {"s3": {"bucket": "backups", "endpoint": "store.invalid"}},
+            "encryption": {"passwordSecretRef": {"name": "keys"}},
+            "create": {"enabled": true}, "maintenance": {"enabled": false},
+        });
+        apply(world, "Repository", "main", json!({"spec": spec}));
+        write_policy(world);
+        let concurrency = world.pick(&["Forbid", "Allow", "Replace"]);
+        let schedule = json!({"cron": CRON, "concurrencyPolicy": concurrency});
+        let spec = json!({"policyRef": {"name": "app"}, "schedule": schedule});
+        apply(world, "SnapshotSchedule", "often", json!({"spec": spec}));
+        Self::default()
+    }
+}
+
+impl Scenario for Shop {
+    const FUNCTIONS: &[Role] = &[Role::Scheduler, Role::Launcher, Role::Keeper];
+    const STORMS: &[usize] = &[5000];
+    const PACE: (u32, u32) = (500, 20);
+
+    fn act(&mut self, world: &mut World) {
+        let has_succeeded = |it: &Object| it.text("/status/phase") == "Succeeded";
+        match world.random.u32(..10) {
+            0 => {
+                let name = format!("manual-{}", world.api.version);
+                apply(world, "Snapshot", &name, json!({"spec": {"policyRef": {"name": "app"}}}));
+            }
+            1..3 => write_policy(world),
+            3..5 => {
+                if let Some(name) = some_snapshot(world, |it| it.text("/status/phase") == "Running")
+                {
+                    world.note(|| format!("USER deletes Snapshot {name}"));
+                    _ = world.api.delete(&key("Snapshot", &name), &Value::Null);
+                }
+            }
+            _ => {
+                if let Some(name) = some_snapshot(world, has_succeeded) {
+                    let pin = world.one_in(2);
+                    apply(world, "Snapshot", &name, json!({"spec": {"pin": pin}}));
+                }
+            }
+        }
+    }
+
+    fn watch(
+        &mut self,
+        world: &mut World,
+        actor: Option<ProcessId>,
+        changes: &[Change],
+    ) -> Verdict {
+        self.oracle.watch(world, actor, changes)
+    }
+
+    fn calm(&mut self, _: &mut World, awake: Timestamp) -> Timestamp {
+        let slots = (awake + TIME_TO_SETTLE).as_second() / SLOT_SECONDS + 1;
+        self.owed = Timestamp::constant(slots * SLOT_SECONDS, 0);
+        self.owed + TIME_TO_SETTLE
+    }
+
+    fn judge(&mut self, world: &mut World) -> Verdict {
+        self.oracle.judge(world, self.owed)
+    }
+}
