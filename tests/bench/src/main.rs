@@ -2,6 +2,7 @@
 
 #![allow(clippy::indexing_slicing, reason = "a missing field of JSON is null")]
 
+mod backup;
 mod cold_start;
 mod deployment;
 mod extraction;
@@ -17,7 +18,8 @@ use purser_stack::Tools;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const USAGE: &str =
-    "usage: purser-bench migrate|cold-start|extraction|model; PURSER_BIN names the purser";
+    "usage: purser-bench migrate|cold-start|extraction|launch|schedules|transfer|history|model; \
+    PURSER_BIN names the purser";
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -28,6 +30,10 @@ async fn main() -> Result<()> {
         "migrate" => migrate::speed(purser),
         "cold-start" => cold_start::run(purser).await,
         "extraction" => extraction::run().await,
+        "launch" => backup::launch().await,
+        "schedules" => backup::schedules().await,
+        "transfer" => backup::transfer().await,
+        "history" => backup::history().await,
         "model" => migrate::model(purser),
         _ => bail!(USAGE),
     }

@@ -1,0 +1,15 @@
+//! The benchmarks of backups.
+
+mod api;
+mod history;
+mod launch;
+mod schedules;
+mod tenant;
+mod transfer;
+
+#[allow(unused_imports, reason = "for benchmarks outside this module")]
+pub use history::fill_snapshots;
+pub use history::run as history;
+pub use launch::run as launch;
+pub use schedules::run as schedules;
+pub use transfer::run as transfer;
