@@ -9,6 +9,7 @@ mod extraction;
 mod figures;
 mod migrate;
 mod population;
+mod simulation;
 
 use anyhow::{Result, bail};
 use purser_stack::Tools;
@@ -18,7 +19,7 @@ use purser_stack::Tools;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const USAGE: &str =
-    "usage: purser-bench migrate|cold-start|extraction|launch|schedules|transfer|history|model; \
+    "usage: purser-bench migrate|cold-start|extraction|launch|schedules|transfer|history|model|simulation; \
     PURSER_BIN names the purser";
 
 #[tokio::main]
@@ -35,6 +36,7 @@ async fn main() -> Result<()> {
         "transfer" => backup::transfer().await,
         "history" => backup::history().await,
         "model" => migrate::model(purser),
+        "simulation" => simulation::run(),
         _ => bail!(USAGE),
     }
 }

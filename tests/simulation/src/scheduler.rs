@@ -32,6 +32,8 @@ pub trait Scenario {
     const STORMS: &[usize];
     /// In one of how many steps a user acts: while purser is busy, and while it is idle.
     const PACE: (u32, u32);
+    /// How the labels of some calls begin, at which a pause is most dangerous.
+    const WEAK_SPOTS: &[&str];
 
     fn act(&mut self, world: &mut World);
 
@@ -66,6 +68,10 @@ pub struct Scheduler<'a, S> {
     channel: (mpsc::Sender<Call>, mpsc::Receiver<Call>),
     /// Tells that every task waits.
     parked: Arc<Notify>,
+    /// The weak spot of this history, and how often it has been hit. Chance alone would seldom do.
+    aim: (&'static str, u32),
+    /// A user often acts right after a pause, to change what the paused process has read.
+    has_paused: bool,
 }
 
 impl<'a, S: Scenario> Scheduler<'a, S> {
@@ -78,8 +84,9 @@ impl<'a, S: Scenario> Scheduler<'a, S> {
         let roles = [&[Role::Kubernetes, Role::Watcher], S::FUNCTIONS, S::FUNCTIONS].concat();
         let seat = |(id, role)| Seat { role, id, task: None, resumes: world.now(), ends: None };
         let seats = roles.into_iter().enumerate().map(seat).collect();
-        let channel = mpsc::channel();
-        let scheduler = Self { scenario, world, seats, calls: Vec::new(), channel, parked };
+        let (calls, channel, aim) = (Vec::new(), mpsc::channel(), (world.pick(S::WEAK_SPOTS), 0));
+        let scheduler =
+            Self { scenario, world, seats, calls, channel, parked, aim, has_paused: false };
         runtime.build().expect("a runtime starts").block_on(scheduler.run())
     }
 
@@ -97,7 +104,8 @@ impl<'a, S: Scenario> Scheduler<'a, S> {
         let (busy_pace, idle_pace) = S::PACE;
         for _ in 0..steps {
             let is_busy = self.step().await?;
-            if self.world.one_in(if is_busy { busy_pace } else { idle_pace }) {
+            let pace = if is_busy { busy_pace } else { idle_pace };
+            if self.world.one_in(if std::mem::take(&mut self.has_paused) { 2 } else { pace }) {
                 self.scenario.act(self.world);
                 self.review(None)?;
             } else if !is_busy && let Some(next) = self.next_deadline() {
@@ -171,6 +179,12 @@ impl<'a, S: Scenario> Scheduler<'a, S> {
             Nature::Read | Nature::Sure => 1,
         };
         let may_fail = call.nature != Nature::Sure && role != Role::Watcher;
+        let (spot, hits) = self.aim;
+        if self.world.is_stormy && call.label.starts_with(spot) && self.world.one_in(2 + hits) {
+            self.aim.1 += 1;
+            self.world.count("aimed pauses");
+            return self.pause(seat, call);
+        }
         let mut strikes = |fault| self.world.strikes_with(fault, weight);
         if strikes(Fault::Crash) {
             self.stop(seat);
@@ -195,6 +209,7 @@ impl<'a, S: Scenario> Scheduler<'a, S> {
             call.condition = None;
             call.effect = Box::new(|_, _| answer);
         }
+        self.has_paused = true;
         let longest = self.world.pick(&PAUSES);
         let seat = &mut self.seats[seat];
         seat.resumes = self.world.within(1..longest);

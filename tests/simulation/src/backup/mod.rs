@@ -63,12 +63,15 @@ fn write_policy(world: &mut World) {
     apply(world, "SnapshotPolicy", "app", json!({"spec": spec}));
 }
 
-/// The name of a Snapshot that is not being deleted: mostly one of those that `prefers` takes.
-fn some_snapshot(world: &mut World, prefers: fn(&Object) -> bool) -> Option<String> {
-    let is_choosy = !world.one_in(4);
+/// The name of a Snapshot that is not being deleted: mostly the one that has changed last.
+fn some_snapshot(world: &mut World) -> Option<String> {
     let all = world.api.list(Kind::named("Snapshot")).filter(|it| !it.is_deleting());
-    let names = all.filter(|it| !is_choosy || prefers(it)).map(|it| it.key.name.clone());
-    world.random.choice(Vec::from_iter(names))
+    let version = |it: &Object| it.text("/metadata/resourceVersion").parse::<u64>().ok();
+    let snapshot = match world.random.u32(..4) {
+        0 => world.random.choice(Vec::from_iter(all)),
+        _ => all.max_by_key(|it| version(it)),
+    };
+    snapshot.map(|it| it.key.name.clone())
 }
 
 impl Shop {
@@ -100,28 +103,23 @@ impl Shop {
 impl Scenario for Shop {
     const FUNCTIONS: &[Role] = &[Role::Scheduler, Role::Launcher, Role::Keeper];
     const STORMS: &[usize] = &[5000];
-    const PACE: (u32, u32) = (500, 20);
+    const PACE: (u32, u32) = (1000, 40);
+    const WEAK_SPOTS: &[&str] =
+        &["POST snapshots", "PATCH snapshots", "DELETE snapshots", "POST jobs", "POST configmaps"];
 
     fn act(&mut self, world: &mut World) {
-        let has_succeeded = |it: &Object| it.text("/status/phase") == "Succeeded";
-        match world.random.u32(..10) {
-            0 => {
+        match (world.random.u32(..10), some_snapshot(world)) {
+            (0, _) => {
                 let name = format!("manual-{}", world.api.version);
                 apply(world, "Snapshot", &name, json!({"spec": {"policyRef": {"name": "app"}}}));
             }
-            1..3 => write_policy(world),
-            3..5 => {
-                if let Some(name) = some_snapshot(world, |it| it.text("/status/phase") == "Running")
-                {
-                    world.note(|| format!("USER deletes Snapshot {name}"));
-                    _ = world.api.delete(&key("Snapshot", &name), &Value::Null);
-                }
+            (1..3, _) | (_, None) => write_policy(world),
+            (3..6, Some(name)) => {
+                world.note(|| format!("USER deletes Snapshot {name}"));
+                _ = world.api.delete(&key("Snapshot", &name), &Value::Null);
             }
-            _ => {
-                if let Some(name) = some_snapshot(world, has_succeeded) {
-                    let pin = world.one_in(2);
-                    apply(world, "Snapshot", &name, json!({"spec": {"pin": pin}}));
-                }
+            (choice, Some(name)) => {
+                apply(world, "Snapshot", &name, json!({"spec": {"pin": choice < 9}}))
             }
         }
     }

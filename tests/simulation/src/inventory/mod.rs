@@ -110,6 +110,16 @@ impl Scenario for Shop {
     const FUNCTIONS: &[Role] = &[Role::Planner, Role::Extractor, Role::Exporter, Role::SinkWriter];
     const STORMS: &[usize] = &[300, 700, 700];
     const PACE: (u32, u32) = (40, 2);
+    const WEAK_SPOTS: &[&str] = &[
+        "writes to the database",
+        "publishes purser.row",
+        "publishes purser.route",
+        "publishes purser.state.plan",
+        "publishes purser.state.watch",
+        "publishes purser.state.settled",
+        "publishes purser.state.written",
+        "scans purser.row.shop.*",
+    ];
 
     fn act(&mut self, world: &mut World) {
         let (kind, name) = (world.pick(&["ConfigMap", "ConfigMap", "Service"]), world.pick(&NAMES));
