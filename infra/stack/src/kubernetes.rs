@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::real_node::KubeletAccess;
-use crate::servers::{Daemon, Site, start_controllers};
+use crate::servers::{Controllers, Site, start_controllers};
 use crate::stack::{purser_program, when};
 use crate::storage::VolumeType;
 use crate::{ApiServer, Node, PURSER_NAMESPACE, Part, RealNode, Storage};
@@ -13,7 +13,7 @@ pub(crate) struct Kubernetes {
     pub node: Option<Node>,
     pub real_node: Option<RealNode>,
     pub storage: Option<Storage>,
-    _controllers: Option<Daemon>,
+    pub controllers: Option<Controllers>,
     pub api_server: ApiServer,
 }
 
@@ -53,6 +53,6 @@ impl Kubernetes {
             Some(access) => Some(Box::pin(RealNode::start(site, &api_server, access)).await?),
             None => None,
         };
-        Ok(Some(Self { node, real_node, storage, _controllers: controllers, api_server }))
+        Ok(Some(Self { node, real_node, storage, controllers, api_server }))
     }
 }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 
-use crate::Lambda;
 use crate::kubernetes::Kubernetes;
 use crate::process::{Program, tail};
 use crate::scratch::Scratch;
@@ -14,6 +13,7 @@ use crate::servers::Site;
 use crate::storage::Disks;
 use crate::stores::Stores;
 use crate::{ApiServer, Cluster, Gitea, Kopia, Minio, Nats, Node, Postgres, Purser, Tools};
+use crate::{Controllers, Lambda, NatsCluster};
 use crate::{Kafka, PURSER_NAMESPACE, RealNode, Sftp, Storage, WebDav, folders};
 
 /// Something to start. A part brings the parts that it needs.
@@ -111,6 +111,10 @@ impl Stack {
         Ok(self.api_server()?.cluster())
     }
 
+    pub fn controllers(&self) -> Result<&Controllers> {
+        started(&self.kubernetes()?.controllers, Part::Controllers)
+    }
+
     pub fn node(&self) -> Result<&Node> {
         started(&self.kubernetes()?.node, Part::Node)
     }
@@ -125,6 +129,11 @@ impl Stack {
 
     pub fn nats(&self) -> Result<&Nats> {
         started(&self.nats, Part::Nats)
+    }
+
+    /// Starts three more NATS servers, as a cluster. Drop it before the stack.
+    pub async fn start_nats_cluster(&self) -> Result<NatsCluster> {
+        NatsCluster::launch(&self.site).await
     }
 
     pub fn postgres(&self) -> Result<&Postgres> {

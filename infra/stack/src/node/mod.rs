@@ -29,7 +29,7 @@ use crate::process::read_log;
 use crate::servers::Site;
 use crate::storage::Disks;
 use crate::watch::{Complaints, notify_of_changes};
-use crate::{ApiServer, Cluster, lock, shell_quote};
+use crate::{ApiServer, Cluster, Frozen, lock, shell_quote};
 
 const NAME: &str = "stand-in";
 
@@ -138,6 +138,12 @@ impl Node {
     pub fn kill_pods(&self) -> Vec<String> {
         let mut state = lock(&self.shared.state);
         state.containers.values_mut().filter_map(|c| c.kill().then(|| c.pod.clone())).collect()
+    }
+
+    /// SIGSTOP for the processes of every running pod.
+    pub fn freeze_pods(&self) -> Result<Vec<Frozen>> {
+        let mut state = lock(&self.shared.state);
+        state.containers.values_mut().filter_map(pods::Container::freeze).collect()
     }
 
     /// The output of every pod that has started, deleted ones too, by `namespace/name`.

@@ -15,7 +15,7 @@ use super::launch::{self, Launch};
 use super::status::{Exit, Phase, Waiting, status};
 use super::{NAME, Node, Shared, mounts};
 use crate::process::{Process, read_log, tail};
-use crate::{folders, lock};
+use crate::{Frozen, folders, lock};
 
 /// The one container of a pod that has started.
 pub(super) struct Container {
@@ -72,6 +72,12 @@ impl Container {
         let running = self.is_running();
         self.process.iter().for_each(Process::kill_group);
         running
+    }
+
+    /// `None` if it is not running.
+    pub fn freeze(&mut self) -> Option<Result<Frozen>> {
+        let is_running = self.is_running();
+        self.process.as_ref().filter(|_| is_running).map(|it| Frozen::tree_of(it.id()))
     }
 
     /// SIGTERM at the first call, and SIGKILL once the grace period is over.

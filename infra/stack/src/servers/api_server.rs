@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{Daemon, Etcd, Site};
 use crate::cluster::text;
 use crate::real_node::KubeletAccess;
-use crate::{Cluster, Port, random_secret};
+use crate::{Cluster, Frozen, Port, random_secret};
 
 /// kube-apiserver, with RBAC, over its own etcd.
 pub struct ApiServer {
@@ -104,6 +104,10 @@ impl ApiServer {
     /// SIGKILL. etcd stays up.
     pub fn stop(&self) {
         self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
     }
 
     pub fn cluster(&self) -> &Cluster {

@@ -1,6 +1,7 @@
 use anyhow::Result;
 
 use super::{ApiServer, Daemon, Site};
+use crate::Frozen;
 
 /// Only for the real node. Elsewhere a Deployment is only an object.
 const OF_WORKLOADS: [&str; 3] =
@@ -20,13 +21,35 @@ const CONTROLLERS: [&str; 11] = [
     "ttl-after-finished-controller",
 ];
 
+/// kube-controller-manager.
+#[derive(Debug)]
+pub struct Controllers {
+    daemon: Daemon,
+}
+
+impl Controllers {
+    /// Starts it again, without waiting. It exits unless the API server answers within 10 s.
+    pub fn spawn(&self) -> Result<()> {
+        self.daemon.spawn()
+    }
+
+    /// SIGKILL.
+    pub fn stop(&self) {
+        self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
+    }
+}
+
 /// Starts kube-controller-manager. Its garbage collector takes up to 30 s to notice a CRD
 /// that is installed afterwards.
 pub(crate) async fn start_controllers(
     site: &Site,
     api_server: &ApiServer,
     runs_workloads: bool,
-) -> Result<Daemon> {
+) -> Result<Controllers> {
     let controllers = [&CONTROLLERS[..], if runs_workloads { &OF_WORKLOADS } else { &[] }].concat();
     let program = site
         .program("kube-controller-manager")?
@@ -41,5 +64,5 @@ pub(crate) async fn start_controllers(
     let daemon = Daemon::new(site, "kube-controller-manager", program)?;
     let cluster = api_server.cluster();
     daemon.start(async || cluster.get("ServiceAccount", "default", "default").await).await?;
-    Ok(daemon)
+    Ok(Controllers { daemon })
 }

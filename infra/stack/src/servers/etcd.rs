@@ -1,18 +1,21 @@
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
 use super::{Daemon, Site};
 use crate::process::Program;
-use crate::{Port, http};
+use crate::{Frozen, Port, folders, http};
 
 /// The API server's store.
 #[derive(Debug)]
 pub struct Etcd {
-    _daemon: Daemon,
+    daemon: Daemon,
+    data: PathBuf,
     etcdctl: Program,
     port: Port,
-    _peer_port: Port,
+    peer_port: Port,
 }
 
 impl Etcd {
@@ -30,9 +33,43 @@ impl Etcd {
             .flag("--initial-advertise-peer-urls", peer_port.http_url())
             .flag("--initial-cluster", format!("default={}", peer_port.http_url()));
         let daemon = Daemon::new(site, "etcd", program)?;
-        daemon.start(async || http::get(port.address(), "/health").await).await?;
         let etcdctl = site.program("etcdctl")?.flag("--endpoints", port.http_url());
-        Ok(Self { _daemon: daemon, etcdctl, port, _peer_port: peer_port })
+        let data = site.folder("etcd")?.join("data");
+        let this = Self { daemon, data, etcdctl, port, peer_port };
+        this.start().await?;
+        Ok(this)
+    }
+
+    /// Starts it again, on the same port and with the same keys.
+    pub async fn start(&self) -> Result<()> {
+        self.daemon.start(async || http::get(self.port.address(), "/health").await).await
+    }
+
+    /// SIGKILL.
+    pub fn stop(&self) {
+        self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
+    }
+
+    /// Writes a snapshot for [`Self::restore`].
+    pub async fn save(&self, file: &Path) -> Result<()> {
+        self.etcdctl.clone().args(["snapshot", "save"]).arg(file).output().await.map(drop)
+    }
+
+    /// Restarts it from a snapshot, so that its revisions are given out again. Stop the API server first.
+    pub async fn restore(&self, file: &Path) -> Result<()> {
+        self.stop();
+        folders::remove(&self.data)?;
+        let restore = self.etcdctl.clone().args(["snapshot", "restore"]).arg(file);
+        let restore = restore
+            .flag("--data-dir", &self.data)
+            .flag("--initial-advertise-peer-urls", self.peer_port.http_url())
+            .flag("--initial-cluster", format!("default={}", self.peer_port.http_url()));
+        restore.output().await?;
+        self.start().await
     }
 
     pub fn url(&self) -> String {

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Daemon, Site, sftp::generate_key};
 use crate::cluster::text;
 use crate::unprivileged::Unprivileged;
-use crate::{Port, http, random_secret};
+use crate::{Frozen, Port, http, random_secret};
 
 /// A Git server over plain HTTP and SSH, with one administrator.
 #[derive(Debug)]
@@ -17,7 +17,7 @@ pub struct Gitea {
     port: Port,
     ssh_port: Port,
     host_key: String,
-    _home: Unprivileged,
+    home: Unprivileged,
 }
 
 impl Gitea {
@@ -43,8 +43,7 @@ impl Gitea {
             .flag("--work-path", home.home())
             .flag("--config", home.write("app.ini", &config)?);
         let daemon = Daemon::new(site, "gitea", gitea.clone().arg("web"))?;
-        let mut this =
-            Self { daemon, password: String::new(), port, ssh_port, host_key, _home: home };
+        let mut this = Self { daemon, password: String::new(), port, ssh_port, host_key, home };
         this.start().await?;
 
         let create = gitea.args(["admin", "user", "create", "--admin"]);
@@ -62,6 +61,10 @@ impl Gitea {
     /// SIGKILL.
     pub fn stop(&self) {
         self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
     }
 
     pub fn url(&self) -> String {
@@ -86,6 +89,11 @@ impl Gitea {
     pub async fn create_repository(&self, name: &str) -> Result<String> {
         let repository = json!({"name": name, "private": true, "default_branch": "main"});
         Ok(text(&self.api("POST", "/user/repos", repository).await?, "/clone_url")?.to_owned())
+    }
+
+    /// The bare repository behind [`Self::create_repository`]. It may belong to another user.
+    pub fn folder_of(&self, name: &str) -> PathBuf {
+        self.home.home().join(format!("data/gitea-repositories/{}/{name}.git", Self::USER))
     }
 
     /// A token of [`Self::USER`] with a scope such as `write:repository` or `read:repository`.

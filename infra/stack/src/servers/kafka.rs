@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use super::{Daemon, Site};
 use crate::authority::{Authority, KeyPair};
 use crate::process::Program;
-use crate::{Port, random_secret, wait};
+use crate::{Frozen, Port, random_secret, wait};
 
 /// What Kafka's tools print and read in place of a missing key or value.
 const NULL: &str = "<null>";
@@ -105,6 +105,10 @@ impl Kafka {
     /// SIGKILL.
     pub fn stop(&self) {
         self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
     }
 
     /// The plain listener, as `host:port`.

@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::{Daemon, Site};
 use crate::authority::{Authority, KeyPair};
-use crate::{Port, http, random_secret};
+use crate::{Frozen, Port, http, random_secret};
 
 /// An S3 server, over plain HTTP or with a certificate from a private authority.
 #[derive(Debug)]
@@ -68,6 +68,10 @@ impl Minio {
     /// SIGKILL.
     pub fn stop(&self) {
         self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
     }
 
     /// On a single drive, each folder is a bucket.

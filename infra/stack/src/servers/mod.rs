@@ -8,6 +8,7 @@ mod kafka;
 mod lambda;
 mod minio;
 mod nats;
+mod nats_cluster;
 mod postgres;
 mod purser;
 mod sftp;
@@ -20,6 +21,7 @@ use anyhow::{Result, anyhow, ensure};
 
 pub use api_server::ApiServer;
 pub(crate) use api_server::kubeconfig;
+pub use controllers::Controllers;
 pub(crate) use controllers::start_controllers;
 pub use etcd::Etcd;
 pub use gitea::Gitea;
@@ -27,13 +29,14 @@ pub use kafka::{Kafka, KafkaMessage};
 pub use lambda::Lambda;
 pub use minio::Minio;
 pub use nats::Nats;
+pub use nats_cluster::{NatsCluster, NatsNode};
 pub use postgres::Postgres;
 pub use purser::Purser;
 pub use sftp::Sftp;
 pub use webdav::WebDav;
 
 use crate::process::{Process, Program, tail};
-use crate::{Tools, lock, wait};
+use crate::{Frozen, Tools, lock, wait};
 
 /// What every part of one stack shares.
 #[derive(Clone, Debug)]
@@ -106,6 +109,14 @@ impl Daemon {
 
     fn exit_status(&self) -> Option<std::process::ExitStatus> {
         lock(&self.process).as_mut()?.exit_status()
+    }
+
+    /// Fails if the server is not running, so that a fault cannot miss unnoticed.
+    fn freeze(&self) -> Result<Frozen> {
+        match self.process_id().filter(|_| self.exit_status().is_none()) {
+            Some(id) => Frozen::tree_of(id),
+            None => Err(anyhow!("{} is not running:\n{}", self.name, tail(&self.log, 30))),
+        }
     }
 
     /// Returns when the process is gone.

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Daemon, Site};
-use crate::{Port, folders, http};
+use crate::{Frozen, Port, folders, http};
 
 /// nats-server with JetStream on disk.
 #[derive(Debug)]
@@ -41,6 +41,10 @@ impl Nats {
     /// SIGKILL.
     pub fn stop(&self) {
         self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
     }
 
     pub async fn restart(&self) -> Result<()> {

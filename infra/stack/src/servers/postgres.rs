@@ -7,7 +7,7 @@ use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 use super::{Daemon, Site};
 use crate::process::Program;
 use crate::unprivileged::Unprivileged;
-use crate::{Port, random_secret};
+use crate::{Frozen, Port, random_secret};
 
 /// Postgres, with a superuser and a database that are both called `purser`. It checks passwords.
 #[derive(Debug)]
@@ -61,6 +61,10 @@ impl Postgres {
     /// Like a crash: connections break, and the next start recovers from the log.
     pub fn stop(&self) {
         self.daemon.stop();
+    }
+
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
     }
 
     pub fn dsn(&self) -> String {

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use super::{Daemon, Site};
 use crate::process::{Program, read_log};
-use crate::{Port, http, lock, wait};
+use crate::{Frozen, Port, http, lock, wait};
 
 /// A long-running `purser` as a child process. It is killed on drop.
 #[derive(Debug)]
@@ -67,6 +67,11 @@ impl Purser {
 
     pub fn resume(&self) {
         self.signal(Signal::SIGCONT);
+    }
+
+    /// SIGSTOP for its children too.
+    pub fn freeze(&self) -> Result<Frozen> {
+        self.daemon.freeze()
     }
 
     fn signal(&self, signal: Signal) {
