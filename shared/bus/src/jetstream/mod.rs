@@ -2,10 +2,14 @@
 
 mod pages;
 
+use std::error::Error;
+
 use async_nats::{
     HeaderMap, Subject,
     jetstream::{
-        self, Context, context::PublishErrorKind, message::PublishMessage,
+        self, Context, ErrorCode,
+        context::{PublishError, PublishErrorKind},
+        message::PublishMessage,
         stream::LastRawMessageErrorKind,
     },
 };
@@ -48,7 +52,7 @@ impl Store for JetStream {
         }
         let sent = async { self.0.send_publish(subject.clone(), message).await?.await };
         sent.await.map(|ack| ack.sequence).map_err(|error| match error.kind() {
-            PublishErrorKind::WrongLastSequence => BusError::Conflict(subject.to_string()),
+            _ if is_conflict(&error) => BusError::Conflict(subject.to_string()),
             PublishErrorKind::MaxPayloadExceeded => BusError::Invalid(format!(
                 "the event for {subject} is larger than the NATS server's max_payload"
             )),
@@ -71,9 +75,7 @@ impl Store for JetStream {
     }
 
     async fn scan(&self, request: ScanRequest) -> Result<Box<dyn Pages>, BusError> {
-        let stream =
-            stream_holding(&self.0, request.filters.first().map_or("", String::as_str)).await?;
-        Ok(Box::new(pages::Live::start(stream, request).await?))
+        Ok(Box::new(pages::Live::start(&self.0, request).await?))
     }
 
     async fn last_sequence(&self, stream: Stream) -> Result<u64, BusError> {
@@ -84,6 +86,13 @@ impl Store for JetStream {
     async fn epoch(&self) -> Result<Option<u64>, BusError> {
         streams::state_epoch(&self.0).await
     }
+}
+
+/// A cluster has a code of its own for a rival's write that is still being replicated.
+fn is_conflict(error: &PublishError) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+    error.kind() == PublishErrorKind::WrongLastSequence
+        || cause.is_some_and(|it| it.error_code() == ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT)
 }
 
 pub async fn newest_message(

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use async_nats::jetstream::{
+    Context,
     consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull},
     stream::Stream,
 };
-use futures::StreamExt;
+use futures::{StreamExt, future::try_join_all};
 use purser_function::async_trait;
 
-use super::message_of;
+use super::{message_of, newest_message, stream_holding};
 use crate::{
     BusError, Message,
     store::{Pages, ScanRequest},
@@ -17,6 +18,7 @@ use crate::{
 
 const PAGE_MESSAGES: usize = 256;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
+const LAG_PAUSE: Duration = Duration::from_millis(20);
 /// The server removes the consumer of a scan that died.
 const ABANDONED_AFTER: Duration = Duration::from_secs(120);
 
@@ -24,6 +26,30 @@ pub struct Live {
     stream: Stream<()>,
     consumer: PullConsumer,
     received: u64,
+    /// The scan has passed every sequence up to this.
+    passed: u64,
+    /// Only in a cluster, and until the scan first ends.
+    leader: Option<Leader>,
+}
+
+/// A cluster puts a consumer on any replica, and one that lags finds nothing pending too early.
+/// So the stream's leader says where a scan may end.
+struct Leader {
+    jetstream: Context,
+    filters: Vec<String>,
+    /// The lowest of its answers: a later write is not waited for, and nor is a removed one.
+    goal: u64,
+}
+
+impl Leader {
+    async fn has_more_after(&mut self, passed: u64) -> Result<bool, BusError> {
+        if self.goal > passed {
+            let asked = self.filters.iter().map(|filter| newest_message(&self.jetstream, filter));
+            let newest = try_join_all(asked).await?.into_iter().flatten().map(|it| it.sequence);
+            self.goal = self.goal.min(newest.max().unwrap_or(0));
+        }
+        Ok(self.goal > passed)
+    }
 }
 
 #[async_trait]
@@ -36,9 +62,17 @@ impl Pages for Live {
                 if !page.is_empty() {
                     return Ok(Some(page));
                 }
-                if self.pending().await? == 0 {
-                    return Ok(None);
+                if self.pending().await? > 0 {
+                    continue;
                 }
+                if let Some(leader) = &mut self.leader
+                    && leader.has_more_after(self.passed).await?
+                {
+                    tokio::time::sleep(LAG_PAUSE).await;
+                    continue;
+                }
+                self.leader = None;
+                return Ok(None);
             }
         };
         tokio::time::timeout(PAGE_TIMEOUT, work).await.map_err(BusError::unavailable)?
@@ -63,9 +97,11 @@ impl Pages for Live {
 }
 
 impl Live {
-    pub async fn start(stream: Stream<()>, request: ScanRequest) -> Result<Self, BusError> {
+    pub async fn start(jetstream: &Context, request: ScanRequest) -> Result<Self, BusError> {
+        let filters = request.filters;
+        let stream = stream_holding(jetstream, filters.first().map_or("", String::as_str)).await?;
         let config = pull::Config {
-            filter_subjects: request.filters,
+            filter_subjects: filters.clone(),
             deliver_policy: DeliverPolicy::ByStartSequence {
                 start_sequence: request.first_sequence.max(1),
             },
@@ -77,7 +113,11 @@ impl Live {
             ..Default::default()
         };
         let consumer = stream.create_consumer(config).await.map_err(BusError::unavailable)?;
-        Ok(Self { stream, consumer, received: 0 })
+        let in_cluster = consumer.cached_info().cluster.is_some();
+        let leader =
+            in_cluster.then(|| Leader { jetstream: jetstream.clone(), filters, goal: u64::MAX });
+        let passed = request.first_sequence.saturating_sub(1);
+        Ok(Self { stream, consumer, received: 0, passed, leader })
     }
 
     /// A pull also ends empty when the connection drops, so only the server can say what is left.
@@ -100,6 +140,7 @@ impl Live {
                 return Err(lost_messages());
             }
             let (sequence, message) = (info.stream_sequence, message.message);
+            self.passed = sequence;
             page.push(message_of(
                 sequence,
                 message.subject,
