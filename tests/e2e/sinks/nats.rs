@@ -116,6 +116,26 @@ async fn a_stream_made_for_changes_keeps_the_newest_of_each_row_and_is_refilled_
 }
 
 #[tokio::test]
+async fn an_older_row_never_replaces_a_newer_one() {
+    let server = Server::start().await;
+    let sink = server.sink("new", "rows", Delivery::Changes);
+    assert!(sink.changes(replace(1, &[row("late", "1", 1), row("gone", "1", 1)])).await);
+    assert!(sink.changes(apply(&[row("late", "3", 3), dropped("gone", 3)])).await);
+    sink.restarted().changes(apply(&[row("late", "2", 2), row("gone", "2", 2)])).await;
+    // Copies of the writer, each with another state of one row.
+    let copy = async |sequence: u64| {
+        sink.restarted().changes(apply(&[row("raced", &sequence.to_string(), sequence)])).await
+    };
+    futures::future::join_all([8, 4, 7, 5, 6].map(copy)).await;
+    let seen = server.read("new").await;
+    let image = |name| {
+        let last = seen.iter().find(|it| it.key == key(name)).unwrap();
+        last.json()["item"]["attributes"]["image"].clone()
+    };
+    assert_eq!(["late", "gone", "raced"].map(image), [json!("3"), Value::Null, json!("8")]);
+}
+
+#[tokio::test]
 async fn envelopes_are_sent_for_the_parts_that_changed() {
     let server = Server::start().await;
     let sink = server.sink("events", "inventory.events", Delivery::Envelopes);

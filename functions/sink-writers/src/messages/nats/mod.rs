@@ -1,6 +1,7 @@
 //! A JetStream stream as a [`Log`].
 
 mod names;
+mod newest;
 mod reader;
 mod session;
 
@@ -12,6 +13,7 @@ use purser_events::subject::token;
 use serde_json::{Map, Value, json};
 
 use self::names::{covers, is_reserved};
+use self::newest::newest;
 use self::session::{Session, checked, error_code, lost};
 use super::log::{Log, Message, Scope, Visit};
 use crate::Settings;
@@ -19,6 +21,9 @@ use crate::error::{Error, Result};
 
 const NAME_IN_USE: u64 = 10058;
 const NO_SUCH_STREAM: u64 = 10059;
+/// The second is a cluster's, while the rival's message is being replicated.
+const LOST_RACE: [u64; 2] = [10071, 10164];
+const RACES: usize = 8;
 /// Room for our headers, which count towards a server's limit.
 const HEADER_BYTES: usize = 512;
 /// Rows that await their acknowledgement, by count and by size.
@@ -113,11 +118,27 @@ impl Stream {
             }
         }
         let body = message.value.unwrap_or_default();
-        let ack = checked(self.session.request(message.key, Some(headers), body).await?)?;
-        if ack.get("stream").and_then(Value::as_str) != Some(&self.name) {
-            return Err(lost(format!("a message did not reach the stream {:?}", self.name)));
+        for _ in 0..RACES {
+            // An older row would not only follow the newer one: its rollup would erase it.
+            if let Some(fence) = message.fence {
+                let last = newest(&self.session, &self.name, &message.key).await?;
+                if last.fence > fence {
+                    return Ok(size);
+                }
+                headers.insert("Nats-Expected-Last-Subject-Sequence", last.sequence.to_string());
+            }
+            let sent =
+                self.session.request(message.key.clone(), Some(headers.clone()), body.clone());
+            let ack = sent.await?;
+            if error_code(&ack).is_some_and(|code| LOST_RACE.contains(&code)) {
+                continue;
+            }
+            if checked(ack)?.get("stream").and_then(Value::as_str) != Some(&self.name) {
+                return Err(lost(format!("a message did not reach the stream {:?}", self.name)));
+            }
+            return Ok(size);
         }
-        Ok(size)
+        Err(Error::Transient(format!("others keep writing to {}", message.key)))
     }
 }
 

@@ -4,6 +4,7 @@ use async_nats::StatusCode;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
+use super::newest::newest;
 use super::session::{Session, checked, lost};
 use crate::error::Result;
 use crate::messages::log::{Stored, Visit, fence_in};
@@ -21,6 +22,7 @@ pub(super) async fn read(
     from: Option<u64>,
     visit: &mut Visit<'_>,
 ) -> Result<()> {
+    let goal = newest(session, stream, filter).await?.sequence;
     let config = json!({
         "filter_subject": filter,
         "deliver_policy": if from.is_some() { "by_start_sequence" } else { "last_per_subject" },
@@ -41,6 +43,10 @@ pub(super) async fn read(
     session.api(&format!("CONSUMER.DELETE.{consumer}"), None).await?;
     if info.pointer("/delivered/consumer_seq").and_then(Value::as_u64) != Some(received) {
         return Err(lost("messages were lost while the stream was read"));
+    }
+    // A cluster puts a consumer on any replica.
+    if info.pointer("/delivered/stream_seq").and_then(Value::as_u64).unwrap_or(0) < goal {
+        return Err(lost("the stream was read from a replica that lags"));
     }
     Ok(())
 }
