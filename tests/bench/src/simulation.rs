@@ -12,10 +12,8 @@ pub fn run() -> Result<()> {
     let jobs = jobs.into_iter().filter(|(name, _)| only.as_ref().is_none_or(|it| it == name));
     let jobs = Vec::from_iter(jobs);
     ensure!(!jobs.is_empty(), "PURSER_JOB is backup or inventory");
-    // Each history has a runtime of its own, which cannot be started inside another.
-    let survey =
-        || jobs.into_iter().map(|(_, job)| Survey::of(job, seeds.clone()).failing.len()).sum();
-    let failing: usize = tokio::task::block_in_place(survey);
+    let failing: usize =
+        jobs.into_iter().map(|(_, job)| Survey::of(job, seeds.clone()).failing.len()).sum();
     ensure!(failing == 0, "{failing} histories fail");
     Ok(())
 }

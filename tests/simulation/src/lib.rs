@@ -34,6 +34,9 @@ pub use crate::{
 };
 use crate::{scheduler::Scheduler, world::World};
 
+/// In a debug build the futures of the functions are large.
+const STACK_BYTES: usize = 16 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Job {
     Inventory,
@@ -69,7 +72,14 @@ impl History {
         self.play(Some(Vec::new()))
     }
 
+    /// On a thread of its own, since it sets that thread's clock and random numbers.
     fn play(self, trace: Option<Vec<String>>) -> Report {
+        let thread = std::thread::Builder::new().name(format!("{self:?}")).stack_size(STACK_BYTES);
+        let playing = thread.spawn(move || self.play_here(trace)).expect("a thread starts");
+        playing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn play_here(self, trace: Option<Vec<String>>) -> Report {
         let mut world = World::new(self.seed, self.sabotage, trace);
         let violation = match self.job {
             Job::Inventory => Scheduler::play(inventory::Shop::open(&mut world), &mut world),

@@ -64,7 +64,6 @@ impl World {
     }
 
     pub fn end(self, violation: Option<Violation>) -> Report {
-        clock::simulate(None);
         Report { violation, counts: self.counts, trace: self.trace.unwrap_or_default() }
     }
 

@@ -36,7 +36,15 @@ impl Api {
     pub fn new(sabotage: Option<Sabotage>) -> Self {
         let kinds = Kind::all().len();
         let (objects, logs) = (vec![BTreeMap::new(); kinds], vec![Vec::new(); kinds]);
-        Self { version: 1, objects, logs, journal: Vec::new(), uids: BTreeSet::new(), sabotage }
+        let (journal, uids) = Default::default();
+        let mut api = Self { version: 1, objects, logs, journal, uids, sabotage };
+        for Kind { gvk, plural, .. } in Kind::all().iter().filter(|it| it.gvk.version == "v1alpha1")
+        {
+            let crd = Key::new("CustomResourceDefinition", "", &format!("{plural}.{}", gvk.group));
+            _ = api.create(crd, json!({}));
+        }
+        api.take_journal();
+        api
     }
 
     pub fn get(&self, key: &Key) -> Option<&Arc<Object>> {
@@ -112,7 +120,11 @@ impl Api {
 
     /// Creates the object, or merges `value` into it.
     pub fn apply(&mut self, key: Key, value: Value) -> Written {
+        let uid = &value["metadata"]["uid"];
         match self.get(&key) {
+            found if !uid.is_null() && found.is_none_or(|it| it.uid() != uid) => {
+                Err(Refusal::Conflict)
+            }
             None => self.create(key, value),
             Some(_) => self.update(&key, |old| json_patch::merge(old, &value)),
         }

@@ -69,6 +69,13 @@ fn exists(world: &World, job: &Object) -> bool {
 }
 
 async fn run_job(port: Port, job: Arc<Object>) {
+    let (label, started) = (format!("starts Job {}", job.key.name), job.clone());
+    let start = move |world: &mut World| {
+        let status =
+            json!({"metadata": {"uid": started.uid()}, "status": {"startTime": world.now()}});
+        _ = world.api.apply(started.key.clone(), status);
+    };
+    port.act(label, start).await;
     let mut exit = Exit::Killed;
     for attempt in 0..=job.value["spec"]["backoffLimit"].as_u64().unwrap_or(6) {
         if exit == Exit::Killed {

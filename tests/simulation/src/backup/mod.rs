@@ -76,8 +76,6 @@ fn some_snapshot(world: &mut World) -> Option<String> {
 
 impl Shop {
     pub fn open(world: &mut World) -> Self {
-        let crd = Key::new("CustomResourceDefinition", "", "snapshots.kopiur.home-operations.com");
-        _ = world.api.create(crd, json!({}));
         _ = world.api.create(Key::new("Namespace", "", "shop"), json!({}));
         let keys = ["KOPIA_PASSWORD", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
         let data = Value::from_iter(keys.map(|key| (key, "c2ltdWxhdGVk")));
@@ -104,8 +102,14 @@ impl Scenario for Shop {
     const FUNCTIONS: &[Role] = &[Role::Scheduler, Role::Launcher, Role::Keeper];
     const STORMS: &[usize] = &[5000];
     const PACE: (u32, u32) = (1000, 40);
-    const WEAK_SPOTS: &[&str] =
-        &["POST snapshots", "PATCH snapshots", "DELETE snapshots", "POST jobs", "POST configmaps"];
+    const WEAK_SPOTS: &[&str] = &[
+        "POST snapshots",
+        "PATCH snapshots",
+        "DELETE snapshots",
+        "POST jobs",
+        "PATCH jobs",
+        "POST configmaps",
+    ];
 
     fn act(&mut self, world: &mut World) {
         match (world.random.u32(..10), some_snapshot(world)) {
