@@ -56,6 +56,9 @@ impl<'a> Writer<'a> {
             return Some((root.span.clone(), Inline { source, aliases }.edit(root, wanted)?));
         };
         let (column, range) = (slots.first()?.column, start..slots.last()?.end);
+        if source.has_lone_return(range.clone()) {
+            return None;
+        }
         let pass = |donors, moved| {
             let mut writer = Self::new(source, aliases, donors, moved);
             Some((writer.children(root, &slots, wanted, column)?, writer))

@@ -2,6 +2,7 @@
 //! other bytes alone.
 
 mod block;
+mod comments;
 mod donors;
 mod encoding;
 mod inline;
@@ -55,6 +56,11 @@ fn rewrite(text: &str, documents: &[Document], changes: &[(usize, Value)]) -> Op
             copied = range.end;
         }
         out.push_str(source.cut(copied..padded.len()));
+        // A literal block that keeps its empty lines would lose the last of them.
+        let last_line = out.strip_suffix(padding).and_then(|it| it.rsplit('\n').next());
+        if last_line.is_some_and(|it| !it.is_empty()) {
+            out.truncate(out.len() - padding.len());
+        }
         let reread = parse(&out);
         let mut is_right = true;
         for ((index, wanted), mode) in changes.iter().zip(&mut modes) {
@@ -68,19 +74,10 @@ fn rewrite(text: &str, documents: &[Document], changes: &[(usize, Value)]) -> Op
             }
         }
         if is_right {
-            out.truncate(out.strip_suffix(padding).map_or(out.len(), str::len));
-            return (reread.len() == documents.len() && !loses_comments(text, &out)).then_some(out);
+            return (reread.len() == documents.len() && comments::are_kept(text, &out))
+                .then_some(out);
         }
     }
-}
-
-/// That can happen to the comments inside a flow collection.
-fn loses_comments(before: &str, after: &str) -> bool {
-    let comments = |text| {
-        let events = granit_parser::Parser::new_from_str(text).map_while(Result::ok);
-        events.filter(|(event, _)| matches!(event, granit_parser::Event::Comment { .. })).count()
-    };
-    after.matches('#').count() < before.matches('#').count() && comments(after) < comments(before)
 }
 
 /// A value as block YAML.

@@ -67,7 +67,7 @@ fn json_values(text: &str) -> Option<Vec<Range<usize>>> {
     Some(spans)
 }
 
-fn yaml_documents(text: &str) -> Vec<Range<usize>> {
+pub(crate) fn yaml_documents(text: &str) -> Vec<Range<usize>> {
     let (mut spans, mut start, mut offset, mut follows_directive) = (Vec::new(), 0, 0, false);
     for line in text.split_inclusive('\n') {
         let rest = line.trim_start_matches('\u{feff}').strip_prefix("---");

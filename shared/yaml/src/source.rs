@@ -39,6 +39,11 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// To YAML it ends a line, and to all that follows here it does not.
+    pub fn has_lone_return(self, range: Range<usize>) -> bool {
+        self.cut(range).split('\r').skip(1).any(|rest| !rest.starts_with('\n'))
+    }
+
     pub fn line_start(self, offset: usize) -> usize {
         let line = self.cut(0..offset).rsplit('\n').next().unwrap_or_default();
         offset - line.trim_start_matches('\u{feff}').len()

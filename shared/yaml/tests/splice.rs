@@ -218,6 +218,24 @@ fn a_comment_in_a_flow_map_stays_with_its_field_or_stops_the_edit() {
     check("{\n  a: 1, # one\n  b: 2,\n  c: 3\n}\n", "{\n  a: 1, # one\n  c: 3,\n  d: 2\n}\n");
     let text = "{\n  a: 1,\n  b: 2, # two\n  c: 3\n}\n";
     assert_eq!(splice(text, &parse(text), &[(0, json!({"a": 1, "c": 3}))]), None);
+    assert_eq!(splice(text, &parse(text), &[(0, json!({"a": "#fff", "c": 3}))]), None);
+    let text = format!("[broken\n---\n{text}");
+    assert_eq!(splice(&text, &parse(&text), &[(1, json!({"a": 1, "c": 3}))]), None);
+}
+
+#[test]
+fn lines_that_end_in_a_lone_return_are_not_rewritten() {
+    let text = "- a\r- b\n---\n  c: d\n";
+    assert_eq!(splice(text, &parse(text), &[(0, json!([1, "b"]))]), None);
+    let exchanged = splice(text, &parse(text), &[(0, json!(["x", "b"]))]);
+    assert_eq!(exchanged, Some(text.replace('a', "x")));
+}
+
+#[test]
+fn an_empty_line_that_becomes_the_last_keeps_its_end() {
+    let text = "a: |+\n  x\n\nb: 1";
+    let spliced = splice(text, &parse(text), &[(0, json!({"a": "x\n\n"}))]);
+    assert_eq!(spliced.as_deref(), Some("a: |+\n  x\n\n"));
 }
 
 proptest! {
