@@ -48,6 +48,10 @@ bench: small release
     just measure cold-start small
     just measure model release
 
+# Fuzz each of purser's own parsers
+fuzz:
+    infra/tools/fuzz.sh
+
 # Build both images
 images: release
     infra/deploy/package-images.sh {{ quote(cache / "release/purser") }} target/images
