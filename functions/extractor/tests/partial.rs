@@ -24,9 +24,21 @@ fn value() -> impl Strategy<Value = String> {
     })
 }
 
+/// Mostly `a` is a list of such maps, `b` is one, and `c` and `d` are numbers. So most paths arrive.
+fn map(depth: usize) -> BoxedStrategy<String> {
+    if depth == 0 {
+        return (1..3, 1..3).prop_map(|(c, d)| format!(r#"{{"c":{c},"d":{d}}}"#)).boxed();
+    }
+    let inner = prop_oneof![12 => map(depth - 1), 1 => value()].boxed();
+    let fields = (vec(inner.clone(), 1..3), inner, 1..3, 1..3);
+    fields
+        .prop_map(|(a, b, c, d)| format!(r#"{{"a":[{}],"b":{b},"c":{c},"d":{d}}}"#, a.join(",")))
+        .boxed()
+}
+
 fn object() -> impl Strategy<Value = String> {
     let labels = select(vec![json!({}), json!({"a": "x"}), json!({WATCH_LABEL: "disabled"})]);
-    (labels, value(), value()).prop_map(|(labels, a, b)| {
+    (labels, map(2), value()).prop_map(|(labels, b, a)| {
         let metadata = json!({"uid": "u", "labels": labels, "managedFields": [1]});
         // The release is {"name":"x"}.
         format!(
@@ -35,17 +47,24 @@ fn object() -> impl Strategy<Value = String> {
     })
 }
 
+fn one_of(words: &'static str) -> impl Strategy<Value = &'static str> + Clone {
+    select(Vec::from_iter(words.split(' ')))
+}
+
 fn json_path() -> impl Strategy<Value = String> {
-    let steps = ".a .a .a .b .b ['a.b'] ['a','b'] ['a',0] [0] [-1] [*] [*] [0,1] .* ..a \
-        [?(@.a)] [?(@.b.a==1)] [?(1<@.b)] [?(@.a==@.b)] [?(@[0].b)] [?(@..b)]";
-    let start = select(vec!["$.a", "$.a", "$.b", "$.b", "$", "$.metadata"]);
-    (start, vec(select(Vec::from_iter(steps.split_whitespace())), 0..4))
-        .prop_map(|(start, steps)| format!("{start}{}", steps.concat()))
+    let step = one_of(
+        ".b .a .a[0] .a[-1] .a[*] .a[0,1] ['a.b'] ['b','c'] ['a',0] .* ..b .a[?(@.d)] .a[?(@.b.c==1)] \
+         .a[?(1<@.d)] .a[?(@.c==@.d)] .a[?(@.a[0].d)] .a[?(@..d)]",
+    );
+    (one_of("$.b $.b $.b $.b $.b $.a $ $.metadata"), vec(step, 0..3), one_of(".c .c .c .b "))
+        .prop_map(|(start, steps, end)| format!("{start}{}{end}", steps.concat()))
 }
 
 fn cel() -> impl Strategy<Value = String> {
-    let steps = vec(select(vec![".a", ".a", ".b", ".b", "[0]", "['a']", ".`a.b`"]), 0..3);
-    let path = (select(vec!["object.a", "object.b", ".object.b"]), steps)
+    let path = (
+        one_of("object.b object.b .object.b object.a"),
+        vec(one_of(".b .b .a .a[0] .c ['b'] .`a.b`"), 0..3),
+    )
         .prop_map(|(start, steps)| format!("{start}{}", steps.concat()));
     let forms = select(vec![
         "P",
@@ -97,7 +116,7 @@ proptest! {
     #[test]
     fn rows_and_failures_are_those_of_the_whole_object(
         mut targets in vec(target(), 1..3),
-        objects in vec(object(), 8),
+        objects in vec(object(), 4),
     ) {
         targets.iter_mut().enumerate().for_each(|(n, it)| it["name"] = n.to_string().into());
         let data = serde_json::from_value(json!({"namespace": "shop", "targets": targets, "held": []}));
