@@ -45,7 +45,7 @@ fn check(input: &[u8]) -> Option<()> {
 }
 
 /// The number at the start, times the unit after it, and the rest.
-fn term<'a>(text: &'a str, unit: impl Fn(&str) -> Option<u128>) -> Option<(u128, &'a str)> {
+fn term(text: &str, unit: impl Fn(&str) -> Option<u128>) -> Option<(u128, &str)> {
     let is_numeric = |letter: char| letter.is_ascii_digit() || letter == '.';
     let (number, rest) = text.split_at(text.find(|it| !is_numeric(it)).unwrap_or(text.len()));
     let (name, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
