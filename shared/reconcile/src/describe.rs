@@ -16,6 +16,9 @@ fn steps_of(action: Action) -> Vec<Step> {
         Action::WriteStatus { object, status, .. } => {
             (format!("write the status of {}: {}", object.named(), gist(&status)), status)
         }
+        Action::Confirm { object, .. } => {
+            (format!("confirm that {} is unchanged", object.named()), Value::Null)
+        }
         Action::PatchMetadata { object, patch, .. } => {
             (format!("write the metadata of {}", object.named()), patch)
         }

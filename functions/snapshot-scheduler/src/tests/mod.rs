@@ -183,7 +183,7 @@ impl Scene {
             namespace: self.namespace(policy.namespace()),
             repositories: self.repositories(),
             candidates: Candidates { claims: claims.clone(), namespaces: Vec::new() },
-            others: self.typed(POLICY),
+            others: self.typed(POLICY).into(),
             policy,
         };
         self.stored().into_iter().map(|it| observe(it).plan(self.now)).collect()
@@ -265,6 +265,12 @@ impl Scene {
                         name.clone(),
                         self.get(kind, &name)["metadata"]["resourceVersion"].clone(),
                     );
+                }
+                Action::Confirm { object, resource_version } => {
+                    let stored = self.objects.get(&key(&object.kind, &locate(object)));
+                    if stored.ok_or("gone")?["metadata"]["resourceVersion"] != *resource_version {
+                        return Err("conflict");
+                    }
                 }
                 Action::Create { object, .. } | Action::Delete { object, .. }
                     if self.refuses.is_some_and(|text| object.name.contains(text)) =>
