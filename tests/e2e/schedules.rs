@@ -201,6 +201,47 @@ async fn two_copies_keep_policies_and_fire_a_slot_once_and_on_time_across_a_wipe
 }
 
 #[tokio::test]
+async fn schedules_that_are_read_together_each_see_their_own_snapshots() {
+    let stack = &TestStack::start(&[Part::Crds, Part::Nats]).await;
+    share(stack, json!({})).await;
+    let_in(stack, "shop", "on").await;
+    add_claim(stack, "shop", "data").await;
+    let names = Vec::from_iter((0..12).map(|index| format!("app-{index}")));
+    for name in &names {
+        add_policy(stack, "shop", name, json!({})).await;
+        let when = json!({ "cron": "0 0 29 2 *", "runOnCreate": true });
+        add_schedule(stack, "shop", name, name, when).await;
+    }
+    // Every other one finds the name of its Snapshot taken.
+    let mut plain_names = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        let made = time(&stack.get(SCHEDULE, "shop", name).await["metadata"]["creationTimestamp"]);
+        plain_names.push(format!("{name}-{}", made.strftime("%Y%m%d%H%M%S")));
+        if index % 2 == 1 {
+            let spec = json!({ "policyRef": { "name": "other" } });
+            stack.apply_object(object("Snapshot", "shop", &plain_names[index], spec)).await;
+        }
+    }
+    let purser = stack.purser(&SCHEDULER);
+    purser.start().await.must();
+    let has_fired = |it: &Value| it["status"]["lastSchedule"].is_object();
+    for name in &names {
+        stack.wait_for((SCHEDULE, "shop", name), "a run", has_fired).await;
+    }
+    wait_until_idle(&bus_of(stack).await).await;
+    for (index, name) in names.iter().enumerate() {
+        let status = &stack.get(SCHEDULE, "shop", name).await["status"];
+        let made = status["lastSchedule"]["snapshotRef"]["name"].as_str().unwrap();
+        assert_eq!(
+            (made == plain_names[index], &status["active"]),
+            (index % 2 == 0, &json!([made]))
+        );
+        assert_eq!(stack.get("Snapshot", "shop", made).await["spec"]["policyRef"]["name"], **name);
+    }
+    assert_eq!(snapshot_names(stack, "shop").await.must().len(), 18);
+}
+
+#[tokio::test]
 #[ignore = "is slow"]
 async fn slow_five_hundred_schedules_fire_at_once_among_five_thousand_snapshots() {
     let stack = &TestStack::start(&[Part::Crds, Part::Nats]).await;

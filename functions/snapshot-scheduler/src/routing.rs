@@ -1,10 +1,10 @@
-//! Which keys an event concerns. No Snapshot is read for this: its labels and owners tell.
+//! Which keys an event concerns. No Snapshot is listed for this: its labels and owners tell.
 
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
 use kube::ResourceExt;
 use purser_backup_api::names::{
-    ALLOWED_NAMESPACES, MANAGED_BY_LABEL, MANAGER, OPERATION_LABEL, ORIGIN_LABEL, POLICY_LABEL,
-    fits_label,
+    ALLOWED_NAMESPACES, MANAGED_BY_LABEL, MANAGER, OPEN_LABEL, OPERATION_LABEL, ORIGIN_LABEL,
+    POLICY_LABEL, STORE_LABEL, fits_label,
 };
 use purser_backup_api::policy::{CLIENT_LABEL, client_label, sources_of};
 use purser_backup_api::snapshot::origin;
@@ -69,7 +69,7 @@ async fn of_policy(key: &ObjectKey, cluster: &Cluster) -> Keys {
         let spec = schedule.spec.as_ref();
         spec.is_ok_and(|spec| spec.policy_ref.as_ref().is_none_or(|it| it.name == key.name))
     };
-    let schedules = cluster.load_all(&key.namespace, "").await?;
+    let schedules = cluster.load_shared(&key.namespace, "").await?;
     keys.extend(schedules.iter().filter(may_pick).map(Stored::key));
     Ok(keys)
 }
@@ -81,7 +81,9 @@ async fn of_snapshot(change: &ResourceChanged, cluster: &Cluster) -> Keys {
     let mut keys: Vec<_> =
         owners.map(|owner| key_of::<SnapshotSchedule>(&key.namespace, &owner.name)).collect();
     if let Some(policy) = label(POLICY_LABEL) {
-        keys.push(history_key(&key.namespace, policy));
+        if may_have_result(change, cluster).await? {
+            keys.push(history_key(&key.namespace, policy));
+        }
         return Ok(keys);
     }
     let (client, is_found) = (label(CLIENT_LABEL), label(ORIGIN_LABEL) == Some(origin::DISCOVERED));
@@ -106,11 +108,24 @@ async fn of_snapshot(change: &ResourceChanged, cluster: &Cluster) -> Keys {
         }
         None => !fits_label(&policy.name_any()),
     };
-    let policies = cluster.list::<Outline>(&key.namespace, "").await?;
+    let policies = cluster.list_shared::<Outline>(&key.namespace, "").await?;
     keys.extend(
         policies.iter().filter(may_own).map(|it| history_key(&key.namespace, &it.name_any())),
     );
     Ok(keys)
+}
+
+/// A backup changes its Snapshot many times before that is worth reading its policy's history for.
+async fn may_have_result(change: &ResourceChanged, cluster: &Cluster) -> Result<bool, Failure> {
+    let (key, label) = (&change.object.key, |name| change.labels.get(name).map(String::as_str));
+    // The launcher labels it before any mover starts.
+    let is_unstarted =
+        label(ORIGIN_LABEL) == Some(origin::SCHEDULED) && label(STORE_LABEL).is_none();
+    if change.deleted || is_unstarted || label(OPEN_LABEL).is_none() {
+        return Ok(change.deleted || !is_unstarted);
+    }
+    let snapshot = cluster.load::<Snapshot>(&key.namespace, &key.name).await?;
+    Ok(snapshot.is_none_or(|it| it.status.is_finished() || !it.status.snapshots.is_empty()))
 }
 
 async fn of_claim(change: &ResourceChanged, cluster: &Cluster) -> Keys {
@@ -132,7 +147,7 @@ async fn of_claim(change: &ResourceChanged, cluster: &Cluster) -> Keys {
     let mut keys = Vec::new();
     for namespace in guests.filter(|name| !name.is_empty()).chain([claim.namespace.as_str()]) {
         keys.extend(
-            cluster.load_all(namespace, "").await?.iter().filter(reads_it).map(Stored::key),
+            cluster.load_shared(namespace, "").await?.iter().filter(reads_it).map(Stored::key),
         );
     }
     Ok(keys)

@@ -3,6 +3,7 @@
 mod outline;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
@@ -28,7 +29,7 @@ pub struct Observed {
     pub(crate) repositories: Vec<AnyRepository>,
     pub(crate) candidates: Candidates,
     /// Of all namespaces, this one's included.
-    pub(crate) others: Vec<Outline>,
+    pub(crate) others: Arc<Vec<Outline>>,
 }
 
 /// Of all in a repository that its policies, and their schedules and retention, depend on.

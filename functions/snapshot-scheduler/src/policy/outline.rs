@@ -1,5 +1,7 @@
 //! What one policy needs to know of all the others. Little is decoded, as there may be thousands.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use purser_backup_api::policy::{Client, ObservedRepository, PinnedClient, ResolvedPolicy};
 use purser_backup_api::{RepositoryKey, SnapshotPolicy};
@@ -48,8 +50,8 @@ fn name_and_age<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Er
 impl Outline {
     /// Listed once for a batch. A policy's own write comes back as an event, which corrects
     /// whatever it decided from an older list.
-    pub(crate) async fn all(cluster: &Cluster) -> Result<Vec<Self>, Failure> {
-        cluster.recent().list("", "").await
+    pub(crate) async fn all(cluster: &Cluster) -> Result<Arc<Vec<Self>>, Failure> {
+        cluster.recent().list_shared("", "").await
     }
 
     fn namespace(&self) -> &str {

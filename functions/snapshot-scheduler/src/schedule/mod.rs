@@ -5,6 +5,7 @@
 //! making more, and after it the status does.
 
 mod children;
+mod observe;
 mod outcomes;
 mod view;
 
@@ -18,7 +19,7 @@ use purser_mover_runs::QUEUED;
 use purser_reconcile::{Action, Conditions};
 
 use self::children::{Child, Target};
-pub use self::view::Observed;
+pub use self::observe::Observed;
 use self::view::{Due, View};
 use crate::actions::{MAX_WRITES, is_pinned, prune, shown};
 
@@ -149,11 +150,7 @@ impl<'a> View<'a> {
             let mut conditions = conditions_for(&refused.conditions, schedule.generation(), now);
             refused.conditions =
                 conditions.reconciling(REFUSED, refusal.unwrap_or_default()).to_vec();
-            actions.push(schedule.confirm_status(if refusal.is_some() {
-                &refused
-            } else {
-                &waiting
-            }));
+            actions.push(schedule.guard(if refusal.is_some() { &refused } else { &waiting }));
             actions.push(Action::ReportingRefusal {
                 actions: vec![Action::Independent(firing.actions)],
                 reason: REFUSED,

@@ -3,28 +3,15 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use purser_backup_api::names::{ORIGIN_LABEL, POLICY_LABEL, SCHEDULE_LABEL};
 use purser_backup_api::policy::repositories_of;
 use purser_backup_api::schedule::{PolicyChoice, Rota};
-use purser_backup_api::snapshot::origin;
-use purser_backup_api::{AnyRepository, Obstacle, Snapshot, SnapshotPolicy, SnapshotSchedule};
-use purser_function::Failure;
-use purser_reconcile::{Cluster, Conditions, Refusal, Stored};
+use purser_backup_api::{Obstacle, SnapshotPolicy};
+use purser_reconcile::{Conditions, Refusal, Stored};
 
+use super::Observed;
 use super::children::{Child, Target};
-use super::outcomes::{beyond_limit, is_superseded};
+use super::outcomes::is_superseded;
 use crate::actions::{is_pinned, may_prune};
-use purser_backup_api::names::selector;
-
-pub struct Observed {
-    pub(crate) schedule: Stored<SnapshotSchedule>,
-    /// At least those that it picks.
-    pub(crate) policies: Vec<Stored<SnapshotPolicy>>,
-    pub(crate) repositories: Vec<AnyRepository>,
-    /// Its own, others with a name that the due slot wants, and those of a policy whose Failed
-    /// Snapshot may go with its data.
-    pub(crate) snapshots: Vec<Stored<Snapshot>>,
-}
 
 pub(super) struct View<'a> {
     pub(super) observed: &'a Observed,
@@ -43,44 +30,6 @@ pub(super) struct View<'a> {
 pub(super) struct Due {
     pub(super) slot: Timestamp,
     pub(super) is_too_late: bool,
-}
-
-impl Observed {
-    pub(crate) async fn read(
-        schedule: Stored<SnapshotSchedule>,
-        cluster: &Cluster,
-    ) -> Result<Self, Failure> {
-        let mut it = Self { schedule, policies: vec![], repositories: vec![], snapshots: vec![] };
-        let Ok(rota) = Rota::of(&it.schedule) else { return Ok(it) };
-        let namespace = &it.schedule.namespace().to_owned();
-        it.policies = match &rota.policies {
-            PolicyChoice::Named(name) => Vec::from_iter(cluster.load(namespace, name).await?),
-            _ => cluster.load_all(namespace, "").await?,
-        };
-        it.policies.retain(|policy| rota.policies.picks(policy) != Ok(false));
-        let keys =
-            it.policies.iter().flat_map(|policy| repositories_of(policy).unwrap_or_default());
-        for key in keys.collect::<BTreeSet<_>>() {
-            it.repositories.extend(AnyRepository::load(cluster, &key).await?);
-        }
-        let own = selector(SCHEDULE_LABEL, it.schedule.name());
-        let labels = format!("{ORIGIN_LABEL}={},{own}", origin::SCHEDULED);
-        it.snapshots = cluster.load_all(namespace, &labels).await?;
-
-        let Ok(view) = View::of(&it) else { return Ok(it) };
-        let mut more = Vec::new();
-        for name in view.names_to_check(cluster.now()) {
-            more.extend(cluster.load(namespace, &name).await?);
-        }
-        let failed = beyond_limit(&view.children, rota.failed_limit);
-        let with_data = failed.filter(|child| child.snapshot.status.owned().next().is_some());
-        for policy in with_data.map(|child| &child.target.policy).collect::<BTreeSet<_>>() {
-            more.extend(cluster.load_all(namespace, &selector(POLICY_LABEL, policy)).await?);
-        }
-        let mut known: BTreeSet<_> = it.snapshots.iter().map(|it| it.name().to_owned()).collect();
-        it.snapshots.extend(more.into_iter().filter(|it| known.insert(it.name().into())));
-        Ok(it)
-    }
 }
 
 impl<'a> View<'a> {
@@ -177,7 +126,7 @@ impl<'a> View<'a> {
         self.observed.snapshots.iter().any(|snapshot| snapshot.name() == name)
     }
 
-    fn names_to_check(&self, now: Timestamp) -> BTreeSet<String> {
+    pub(super) fn names_to_check(&self, now: Timestamp) -> BTreeSet<String> {
         let Some(due) = self.due(now) else { return BTreeSet::new() };
         let plain =
             self.targets.iter().filter_map(|it| it.names(&self.observed.schedule, due.slot).0);

@@ -47,6 +47,12 @@ impl Object {
     /// The selector's terms are `key`, `!key`, `key=value` and `key!=value`.
     pub fn has_labels(&self, selector: &str) -> bool {
         let label = |key: &str| self.value["metadata"]["labels"][key].as_str();
+        // A term with a set comes last.
+        let set = selector.strip_suffix(')').and_then(|it| it.split_once(" in ("));
+        if let Some((before, values)) = set {
+            let (others, key) = before.rsplit_once(',').unwrap_or(("", before));
+            return values.split(',').any(|it| label(key) == Some(it)) && self.has_labels(others);
+        }
         selector.split_terminator(',').all(|term| match term.split_once('=') {
             Some((key, value)) => match key.strip_suffix('!') {
                 Some(key) => label(key) != Some(value),
