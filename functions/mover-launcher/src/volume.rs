@@ -53,17 +53,17 @@ impl Volume {
     pub(crate) async fn locate(mut self, cluster: &Cluster) -> Result<Self, Retry> {
         let namespace = self.claim.as_ref().and_then(|claim| claim.metadata.namespace.clone());
         let Some(namespace) = namespace.filter(|_| self.is_for_one_node()) else { return Ok(self) };
-        let pods = cluster.recent().list::<Pod>(&namespace, "").await?;
-        self.user = pods.into_iter().find(|pod| self.is_mounted_by(pod));
+        let pods = cluster.recent().list_shared::<Pod>(&namespace, "").await?;
+        self.user = pods.iter().find(|pod| self.is_mounted_by(pod)).cloned();
         let bound = self.bound.as_ref().and_then(|bound| bound.metadata.name.clone());
         if bound.is_some() && self.node().is_none() {
-            let attachments = cluster.recent().list::<VolumeAttachment>("", "").await?;
-            let holds = |it: &VolumeAttachment| {
+            let attachments = cluster.recent().list_shared::<VolumeAttachment>("", "").await?;
+            let holds = |it: &&VolumeAttachment| {
                 it.spec.source.persistent_volume_name == bound
                     && it.metadata.deletion_timestamp.is_none()
                     && it.status.as_ref().is_some_and(|status| status.attached)
             };
-            self.attached_to = attachments.into_iter().find(holds).map(|it| it.spec.node_name);
+            self.attached_to = attachments.iter().find(holds).map(|it| it.spec.node_name.clone());
         }
         Ok(self)
     }

@@ -83,6 +83,8 @@ struct Process {
     /// Of those that run on other hosts.
     endpoints: BTreeMap<Part, Arc<Endpoint>>,
     client: kube::Client,
+    /// For the functions, which must not wait when they open a connection.
+    prompt_client: kube::Client,
     lease: Arc<Lease>,
     host_metrics: Arc<purser_host::Metrics>,
     watcher_metrics: Arc<purser_watcher::Metrics>,
@@ -147,6 +149,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         install,
         possible,
         client,
+        prompt_client: process::prompt_cluster().await?,
         stop,
     };
     let mut registry = process::registry();
@@ -203,7 +206,7 @@ impl Process {
 
     async fn session(&self, bus: Bus) -> Result<(), BusError> {
         let Args { ack_wait, max_backoff, watch_silence, relist_every, .. } = self.args;
-        let world = World { cluster: Cluster::new(self.client.clone()), bus: bus.clone() };
+        let world = World { cluster: Cluster::new(self.prompt_client.clone()), bus: bus.clone() };
         let host = Host {
             bus: bus.clone(),
             settings: purser_host::Settings { ack_wait, max_backoff },

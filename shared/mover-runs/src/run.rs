@@ -15,7 +15,7 @@ use purser_reconcile::{Action, Cluster, Conditions};
 
 use crate::holdup::{self, CANNOT_START, REFUSED};
 use crate::job::shape;
-use crate::labels::RUN_LABEL;
+use crate::labels::{OWNER_UID_LABEL, RUN_LABEL};
 use crate::{Access, DataVolume, RunOwner, TICKET_LABEL};
 
 /// On a Job: the UID of the mailbox it was made for.
@@ -93,6 +93,30 @@ impl Runs {
             return Ok(Self::default());
         }
         Self::observe(cluster, owner).await
+    }
+
+    /// Enough for an owner that has not launched anything: one read, unless there is a mailbox.
+    pub async fn observe_unstarted(cluster: &Cluster, owner: &RunOwner) -> Result<Self, Retry> {
+        let mut runs = Self::default();
+        runs.note(cluster.list(&owner.namespace, &owner.selector()).await?, owner);
+        if runs.mailboxes.is_empty() { Ok(runs) } else { Self::observe(cluster, owner).await }
+    }
+
+    /// Takes in the owner's ticket and new mailboxes, and tells whether any is among these.
+    pub fn note(&mut self, mut maps: Vec<ConfigMap>, owner: &RunOwner) -> bool {
+        maps.retain(|it| {
+            it.metadata.namespace.as_ref() == Some(&owner.namespace)
+                && it.labels().get(OWNER_UID_LABEL) == Some(&owner.reference.uid)
+        });
+        let has_any = !maps.is_empty();
+        for map in maps {
+            if map.labels().contains_key(TICKET_LABEL) {
+                self.ticket = Some(map);
+            } else {
+                self.mailboxes.push(map);
+            }
+        }
+        has_any
     }
 
     pub fn get(&self, name: &str) -> Run<'_> {

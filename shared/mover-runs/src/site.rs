@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::{OptionFuture, try_join_all};
+use futures::try_join;
 use k8s_openapi::api::core::v1::{
     ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, ServiceAccount,
 };
@@ -81,14 +83,18 @@ impl Site {
         let Ok(store) = self.repository.store() else { return Ok(self) };
         let namespace = &self.namespace_name.clone();
         let names = store.secrets().flat_map(|it| [it.clone(), beside(it, namespace)]);
-        for secret in names.collect::<BTreeSet<_>>() {
-            if let Some(secret) = cluster.get(&secret.namespace, &secret.name).await? {
-                self.note_secret(secret);
-            }
-        }
-        if let Some(claim) = store.claim() {
-            self.claim = cluster.get(namespace, claim).await?;
-        }
+        let names: BTreeSet<_> = names.collect();
+        let secrets = names.iter().map(|it| cluster.get::<Secret>(&it.namespace, &it.name));
+        let claim = OptionFuture::from(store.claim().map(|claim| cluster.get(namespace, claim)));
+        let account = store.service_account.as_deref().unwrap_or(SERVICE_ACCOUNT);
+        let (secrets, claim, home, account) = try_join!(
+            try_join_all(Vec::from_iter(secrets)),
+            async { claim.await.unwrap_or(Ok(None)) },
+            cluster.get("", namespace),
+            cluster.get(namespace, account),
+        )?;
+        (self.claim, self.namespace, self.service_account) = (claim, home, account);
+        secrets.into_iter().flatten().for_each(|secret| self.note_secret(secret));
         if let Some(name) = store.ca_bundle.as_ref().map(|bundle| &bundle.config_map_name) {
             self.ca_bundle = match cluster.get(store.home(), name).await? {
                 None if namespace != store.home() => cluster.get(namespace, name).await?,
@@ -98,9 +104,6 @@ impl Site {
         if self.consumer.mover.inherit_security_context_from.is_some() {
             self.pods = cluster.list(namespace, "").await?;
         }
-        self.namespace = cluster.get("", namespace).await?;
-        let account = store.service_account.as_deref().unwrap_or(SERVICE_ACCOUNT);
-        self.service_account = cluster.get(namespace, account).await?;
         Ok(self)
     }
 

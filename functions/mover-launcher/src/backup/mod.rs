@@ -4,8 +4,10 @@
 //! gates ─▶ turn ─▶ before-hooks ─▶ staging ─▶ one mover a volume ─▶ after-hooks ─▶ cleanup
 //! ```
 //!
-//! The status alone says which [`Step`] is next. A pass does one, and its write wakes the next.
+//! The status alone says which [`Step`] is next. A plan does one, and its write wakes the next.
+//! On the way to the first Job, [`advance`] saves that wait.
 
+mod advance;
 mod copies;
 mod csi;
 mod ending;
@@ -30,10 +32,11 @@ use purser_backup_api::names::{
 };
 use purser_backup_api::snapshot::{Setback, SnapshotSpec, SnapshotStatus, is_discovered, origin};
 use purser_backup_api::{FailureStatus, MoverSettings, Obstacle, Snapshot, conditions_for};
-use purser_mover_runs::{Run, write_status_then};
+use purser_mover_runs::{QUEUED, Run, reporting_refusal, write_status_then};
 use purser_reconcile::{Action, Conditions, Refusal, Stored};
 use serde_json::{Map, json};
 
+pub(crate) use self::advance::Next;
 pub use self::observe::Observed;
 pub(crate) use self::routing::{affected, readers, watches};
 use self::step::Step;
@@ -84,7 +87,7 @@ impl Observed {
             is_closed: false,
         };
         let actions = planner.decide();
-        let labels = planner.labels();
+        let marks = planner.marks();
 
         let Planner { mut status, conditions, wake, .. } = planner;
         status.observed_generation = Some(snapshot.generation());
@@ -92,11 +95,16 @@ impl Observed {
         // The timer leads, so that it is set even if the API server refuses what follows.
         let timer = wake.map(|at| Action::SetTimer { object: snapshot.key(), at });
         let actions = timer.into_iter().chain(actions).collect();
+        // Most get their turn at once. For the rest, the ticket's event leads to the status.
+        let is_queued =
+            Conditions::find(&status.conditions, "Ready").is_some_and(|it| it.reason == QUEUED);
+        if is_queued && snapshot.status.phase.is_none() && self.home.ticket.is_none() {
+            return reporting_refusal(snapshot, status, |it| &mut it.conditions, actions, now);
+        }
         // The finalizer is on before any data exists, and the status holds a result before its
         // mailbox goes.
         let rest = write_status_then(snapshot, status, |it| &mut it.conditions, actions, now);
-        let marks = snapshot.add_finalizer(FINALIZER).into_iter().chain(labels);
-        marks.chain(rest).collect()
+        marks.into_iter().chain(rest).collect()
     }
 }
 
@@ -124,6 +132,12 @@ impl Planner<'_> {
             Step::Conclude => Vec::new(),
             Step::Tidy => self.tidy(),
         });
+        // Nothing lies between the gates and this mover, so one status serves for both.
+        if let (Step::Start, Step::Move(index)) = (step, Step::of(&self.status, false))
+            && self.status.staged.is_none()
+        {
+            actions.extend(self.save(index));
+        }
         let next = Step::of(&self.status, self.snapshot.is_deleting());
         if next == Step::Conclude {
             self.conclude();
@@ -143,7 +157,8 @@ impl Planner<'_> {
         self.observed.all_runs().flat_map(|runs| runs.retire_others(&wanted)).collect()
     }
 
-    fn labels(&self) -> Option<Action> {
+    /// Its labels and its finalizer.
+    fn marks(&self) -> Option<Action> {
         let (snapshot, resolved) = (self.snapshot, self.status.resolved.as_ref());
         let ran = resolved.map(|resolved| resolved.policy.as_str()).filter(|it| !it.is_empty());
         let policy = ran.or(checked(snapshot).ok().map(|(_, name)| name));
@@ -156,7 +171,12 @@ impl Planner<'_> {
         ];
         let changed = wanted.into_iter().filter(|(key, value)| label(snapshot, key) != *value);
         let changed: Map<_, _> = changed.map(|(key, value)| (key.into(), json!(value))).collect();
-        (!changed.is_empty()).then(|| snapshot.patch_metadata(json!({ "labels": changed })))
+        let labels = (!changed.is_empty()).then(|| ("labels".into(), changed.into()));
+        let finalizers = snapshot.finalizers_with(FINALIZER);
+        let patch = Map::from_iter(
+            labels.into_iter().chain(finalizers.map(|all| ("finalizers".into(), all.into()))),
+        );
+        (!patch.is_empty()).then(|| snapshot.patch_metadata(patch.into()))
     }
 
     fn stamp(&self) -> Timestamp {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::try_join;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use purser_backup_api::names::{MANAGED_BY_LABEL, MANAGER, OPEN_LABEL};
@@ -86,7 +87,13 @@ impl Observed {
             return Ok(Some(observed));
         }
         let owner = RunOwner::of(&observed.snapshot);
-        observed.home = Runs::observe(cluster, &owner).await?;
+        let mut recipe = None;
+        if step == Step::Start {
+            let runs = Runs::observe_unstarted(cluster, &owner);
+            (observed.home, recipe) = try_join!(runs, observed.read_policy(cluster))?;
+        } else {
+            observed.home = Runs::observe(cluster, &owner).await?;
+        }
         for namespace in observed.source_namespaces().into_iter().filter(|it| *it != key.namespace)
         {
             let runs = Runs::observe(cluster, &owner.clone().in_namespace(&namespace)).await?;
@@ -94,8 +101,13 @@ impl Observed {
         }
         match step {
             Step::Start => {
-                observed.read_gates(cluster).await?;
-                observed.read_hook_record(cluster).await?;
+                let (snapshot, policy) = (observed.snapshot.clone(), observed.policy.clone());
+                let records = HookRecords::read(cluster, &snapshot, policy.as_ref());
+                let gates = async {
+                    let Some(recipe) = &recipe else { return Ok(()) };
+                    Box::pin(observed.read_gates(cluster, recipe)).await
+                };
+                (observed.hook_records, ()) = try_join!(records, gates)?;
             }
             Step::Hook(..) => {
                 observed.read_hook_record(cluster).await?;
@@ -163,31 +175,64 @@ impl Observed {
         Ok(())
     }
 
-    async fn read_gates(&mut self, cluster: &Cluster) -> Result<(), Failure> {
-        let Some(recipe) = self.read_policy(cluster).await? else { return Ok(()) };
+    /// Someone waits for this, so what can be read side by side is.
+    async fn read_gates(&mut self, cluster: &Cluster, recipe: &Recipe) -> Result<(), Failure> {
         let home = self.snapshot.namespace().to_owned();
-        for (name, _) in siblings::owed(&self.snapshot, &recipe) {
+        for (name, _) in siblings::owed(&self.snapshot, recipe) {
             if cluster.load::<Snapshot>(&home, &name).await?.is_some() {
                 self.siblings.insert(name);
             }
         }
-        let Ok(repository) = siblings::own_repository(&self.snapshot, &recipe) else {
+        let Ok(repository) = siblings::own_repository(&self.snapshot, recipe) else {
             return Ok(());
         };
-        self.candidates = recipe.sources.observe(cluster).await?;
-        let items = recipe.sources.expand(&self.candidates).unwrap_or_default();
-        for namespace in BTreeSet::from_iter(items.iter().map(|it| &it.namespace).chain([&home])) {
-            self.read_site(cluster, &repository, namespace, &recipe).await?;
-            self.restores.insert(namespace.clone(), cluster.load_all(namespace, "").await?);
-        }
-        for item in &items {
-            let Some(name) = item.volume.claim() else { continue };
-            let claim = self.candidates.claim(item).cloned();
-            let volume = Volume::of_claim(cluster, name, claim).await?;
-            self.volumes.insert((item.namespace.clone(), name.into()), volume);
+        let site = Box::pin(Site::observe(cluster, &repository, &home, &recipe.consumer));
+        let (site, ()) = try_join!(site, self.read_volumes(cluster, recipe))?;
+        self.sites.extend(site.map(|site| (home.clone(), site)));
+        for namespace in Vec::from_iter(self.restores.keys().filter(|it| **it != home).cloned()) {
+            self.read_site(cluster, &repository, &namespace, recipe).await?;
         }
         if recipe.copy_method != CopyMethod::Direct && !self.volumes.is_empty() {
             self.csi = Csi::read(cluster).await?;
+        }
+        if self.is_running() {
+            self.locate(cluster).await?;
+        }
+        Ok(())
+    }
+
+    /// The Restores come after the claims, as one may just have made a claim.
+    async fn read_volumes(&mut self, cluster: &Cluster, recipe: &Recipe) -> Result<(), Failure> {
+        self.candidates = recipe.sources.observe(cluster).await?;
+        let items = recipe.sources.expand(&self.candidates).unwrap_or_default();
+        let mut namespaces = BTreeSet::from_iter(items.iter().map(|it| it.namespace.clone()));
+        namespaces.insert(self.snapshot.namespace().into());
+        let restores = async {
+            for namespace in namespaces {
+                let restores = cluster.load_all(&namespace, "").await?;
+                self.restores.insert(namespace, restores);
+            }
+            Ok(())
+        };
+        let volumes = async {
+            for item in &items {
+                let Some(name) = item.volume.claim() else { continue };
+                let claim = self.candidates.claim(item).cloned();
+                let volume = Volume::of_claim(cluster, name, claim).await?;
+                self.volumes.insert((item.namespace.clone(), name.into()), volume);
+            }
+            Ok(())
+        };
+        try_join!(restores, volumes).map(drop)
+    }
+
+    /// For the second pass through the gates, which may go on to the first mover.
+    pub(super) async fn locate(&mut self, cluster: &Cluster) -> Result<(), Failure> {
+        let spec = self.policy.as_ref().and_then(|policy| policy.spec.as_ref().ok());
+        if spec.is_some_and(|spec| spec.copy_method == CopyMethod::Direct) {
+            for volume in self.volumes.values_mut() {
+                *volume = std::mem::take(volume).locate(cluster).await?;
+            }
         }
         Ok(())
     }
