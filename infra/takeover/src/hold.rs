@@ -7,7 +7,8 @@ use purser_reconcile::{Action, Address, Cluster, Forbidden};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const CONTROLLERS: &str = "/apis/apps/v1/deployments?labelSelector=\
+/// From the API server's cache. It may otherwise read every Deployment from etcd, while backups wait.
+const CONTROLLERS: &str = "/apis/apps/v1/deployments?resourceVersion=0&labelSelector=\
     app.kubernetes.io%2Fname%3Dkopiur%2Capp.kubernetes.io%2Fcomponent%3Dcontroller";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const KINDS: [(&str, &str); 8] = [
