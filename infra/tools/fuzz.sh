@@ -10,7 +10,7 @@ RUSTC_WRAPPER=$root/infra/tools/fuzz-rustc.sh cargo build --locked --workspace -
 
 # As much stack as the threads have on which purser parses.
 ulimit -s 2048
-read -ra targets <<<"${PURSER_FUZZ_ONLY:-$("$fuzzer" | xargs)}"
+read -ra targets <<<"${PURSER_FUZZ_ONLY:-$("$fuzzer" 2>/dev/null | xargs)}"
 status=0
 for target in "${targets[@]}"; do
   mkdir -p "$home/runs/$target" && cd "$home/runs/$target"
