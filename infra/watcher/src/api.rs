@@ -34,7 +34,7 @@ impl Error {
         }
     }
 
-    fn unreachable(cause: impl ToString) -> Self {
+    pub fn unreachable(cause: impl ToString) -> Self {
         Self::Unreachable(cause.to_string())
     }
 }

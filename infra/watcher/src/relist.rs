@@ -1,25 +1,17 @@
 //! Lists a kind, and publishes how the list differs from the bus.
 
-use std::collections::HashMap;
-
 use futures::{StreamExt, TryStreamExt, stream};
+use purser_bus::Stamps;
 use purser_events::watch::DELETED;
-use sha2::{Digest, Sha256};
+use tokio::task::JoinSet;
 
 use crate::{
-    api::Error,
+    api::{Error, Page},
     discovery::Served,
     source::{Mode, Source},
 };
 
 const PUBLISHES_IN_FLIGHT: usize = 64;
-
-/// Stands for a subject or a stamp, so that a million objects take tens of megabytes.
-type Fingerprint = [u8; 16];
-
-fn fingerprint(text: &str) -> Fingerprint {
-    Sha256::digest(text).first_chunk().copied().unwrap_or_default()
-}
 
 /// Gives the version to watch from. `served` is `None` for a kind that is proved absent.
 pub async fn relist(
@@ -28,33 +20,25 @@ pub async fn relist(
     namespace: Option<&str>,
 ) -> Result<String, Error> {
     // A kind that cannot be listed should cost one request, not a scan as well.
-    let first_page = match served {
+    let mut next = match served {
         Some(served) => {
-            Some((served, source.watcher.api.list(&source.query(served, namespace), None).await?))
+            Some(source.watcher.api.list(&source.query(served, namespace), None).await?)
         }
         None => None,
     };
     let mut unlisted = live_on_bus(source, namespace).await?;
     let mut version = String::new();
-    let mut next = first_page;
-    while let Some((served, page)) = next.take() {
-        let mut changed = Vec::new();
-        for listed in page.items.iter().flatten().filter_map(|raw| source.read(raw)) {
-            let object = listed.reference(&source.kind);
-            let known = unlisted.remove(&fingerprint(&source.subject_of(&object.key)));
-            let resync = matches!(source.mode, Mode::Announce { resync: true, .. });
-            if resync || known != Some(fingerprint(&object.stamp(false))) {
-                changed.push(source.publish(source.event(&listed, object, false, served)));
-            }
+    while let Some((mut page, served)) = next.zip(served) {
+        // The API server makes the next page while this one is published.
+        let mut ahead = JoinSet::new();
+        if let Some(token) = page.metadata.continue_.take() {
+            let (api, query) = (source.watcher.api.clone(), source.query(served, namespace));
+            ahead.spawn(async move { api.list(&query, Some(token)).await });
         }
-        run_all(changed).await?;
+        publish_changes(source, served, &page, &mut unlisted).await?;
         version = page.metadata.resource_version.unwrap_or_default();
-        if let Some(token) = page.metadata.continue_ {
-            next = Some((
-                served,
-                source.watcher.api.list(&source.query(served, namespace), Some(token)).await?,
-            ));
-        }
+        drop(page.items);
+        next = ahead.join_next().await.transpose().map_err(Error::unreachable)?.transpose()?;
     }
     // Only now is the list complete, so that absence from it proves a deletion.
     if !unlisted.is_empty() {
@@ -65,35 +49,47 @@ pub async fn relist(
 }
 
 /// The stamps of the objects that the bus believes to exist, by subject.
-async fn live_on_bus(
-    source: &Source,
-    namespace: Option<&str>,
-) -> Result<HashMap<Fingerprint, Fingerprint>, Error> {
-    let mut live = HashMap::new();
+async fn live_on_bus(source: &Source, namespace: Option<&str>) -> Result<Stamps, Error> {
+    let mut live = Stamps::default();
     let mut scan = source.watcher.bus.scan_stamps(vec![source.filter(namespace)]).await?;
     while let Some(page) = scan.next_page().await? {
         for message in page {
-            let (subject, stamp) =
-                (fingerprint(&message.subject), message.stamp.unwrap_or_default());
-            if stamp == DELETED {
-                live.remove(&subject);
-            } else {
-                live.insert(subject, fingerprint(&stamp));
+            match message.stamp.as_deref() {
+                Some(DELETED) => _ = live.remove(&message.subject),
+                stamp => live.insert(&message.subject, stamp),
             }
         }
     }
     Ok(live)
 }
 
-/// A second scan finds the subjects again, which the fingerprints do not keep.
+async fn publish_changes(
+    source: &Source,
+    served: &Served,
+    page: &Page,
+    unlisted: &mut Stamps,
+) -> Result<(), Error> {
+    let resync = matches!(source.mode, Mode::Announce { resync: true, .. });
+    let mut changed = Vec::new();
+    for listed in page.items.iter().flatten().filter_map(|raw| source.read(raw)) {
+        let object = listed.reference(&source.kind);
+        if !unlisted.tick_off(&source.subject_of(&object.key), &object.stamp(false)) || resync {
+            changed.push(async move {
+                source.publish(source.event(&listed, object, false, served)).await
+            });
+        }
+    }
+    run_all(changed).await
+}
+
 async fn publish_deletions(
     source: &Source,
     namespace: Option<&str>,
-    mut unlisted: HashMap<Fingerprint, Fingerprint>,
+    mut unlisted: Stamps,
 ) -> Result<(), Error> {
     let mut scan = source.watcher.bus.scan_stamps(vec![source.filter(namespace)]).await?;
     while let Some(mut page) = scan.next_page().await? {
-        page.retain(|message| unlisted.remove(&fingerprint(&message.subject)).is_some());
+        page.retain(|message| unlisted.remove(&message.subject));
         run_all(page.iter().map(|message| source.publish_deletion(&message.subject)).collect())
             .await?;
     }
