@@ -27,6 +27,14 @@ pub(crate) enum Updated {
     Held,
 }
 
+/// What is known of a row before it is read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Row {
+    Unknown,
+    /// The first attempt does not read it. If it exists after all, that loses its compare-and-set.
+    LikelyNew,
+}
+
 impl Extractor {
     /// `object` is `None` only if it is proved not to exist, or the plan does not cover it.
     pub(crate) async fn update_row(
@@ -34,11 +42,15 @@ impl Extractor {
         mut plan: Arc<Plan>,
         key: &ObjectKey,
         mut object: Option<Entry<ObjectChanged>>,
+        row: Row,
     ) -> Result<Updated, Failure> {
         let bus = &self.world.bus;
         let subject = row::subject_of(&plan.namespace, key);
-        for _ in 0..ATTEMPTS {
-            let stored = bus.newest::<RowChanged>(&subject).await?;
+        for attempt in 0..ATTEMPTS {
+            let stored = match (attempt, row) {
+                (0, Row::LikelyNew) => None,
+                _ => bus.newest::<RowChanged>(&subject).await?,
+            };
             let last = stored.as_ref().map(|stored| &stored.data);
             let origin = Origin {
                 epoch: bus.epoch(),

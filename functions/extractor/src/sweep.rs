@@ -5,12 +5,12 @@
 //! objects lane has not done yet.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
-use purser_bus::Entry;
+use purser_bus::{Entry, Message, Stamps};
 use purser_events::{
     Event, Gvk,
     plan::{Blocked, PlanSettled},
@@ -20,12 +20,9 @@ use purser_events::{
 };
 use purser_function::{Failure, Outcome};
 
-use crate::{Extractor, NAME, ROWS_AT_ONCE, plans::Plan, tally};
+use crate::{Extractor, NAME, ROWS_AT_ONCE, plans::Plan, rows::Row, tally};
 
 type Markers = BTreeMap<Gvk, Entry<SourceListed>>;
-
-/// The subject and stamp of each row, by its object's token.
-type Stamps = HashMap<String, (String, Option<String>)>;
 
 impl Extractor {
     /// Ends early if a marker is missing or anything moves, as either brings another sweep.
@@ -42,18 +39,16 @@ impl Extractor {
             return Ok(());
         }
         bus.confirm_epoch().await?;
-        let orphans =
-            unvisited.into_values().map(|(row, _)| self.visit_orphan(&plan, &markers, row));
-        run_all(orphans.collect()).await?;
+        self.visit_orphans(&plan, &markers, unvisited).await?;
 
         let settled = settlement(&plan, &markers);
-        if stored.as_ref().is_some_and(|stored| stored.data == settled) {
-            return Ok(());
+        if stored.as_ref().is_none_or(|stored| stored.data != settled) {
+            // Counted first, so that a Target that is Ready shows the right number.
+            tally::recount_all(bus, namespace).await?;
+            bus.publish(&Event::new(NAME, settled), Some(Entry::sequence_of(stored.as_ref())))
+                .await?;
         }
-        // Counted first, so that a Target that is Ready shows the right number.
-        tally::recount_all(bus, namespace).await?;
-        bus.publish(&Event::new(NAME, settled), Some(Entry::sequence_of(stored.as_ref()))).await?;
-        Ok(())
+        tally::catch_up(bus, namespace).await
     }
 
     async fn markers(&self, plan: &Plan) -> Result<Option<Markers>, Failure> {
@@ -76,14 +71,10 @@ impl Extractor {
     }
 
     async fn row_stamps(&self, namespace: &str) -> Result<Stamps, Failure> {
-        let mut stamps = Stamps::new();
-        let mut scan =
-            self.world.bus.scan_stamps(vec![subject::row(&token(namespace), ANY, ANY)]).await?;
+        let mut stamps = Stamps::default();
+        let mut scan = self.world.bus.scan_stamps(vec![rows_of(namespace)]).await?;
         while let Some(page) = scan.next_page().await? {
-            for row in page {
-                let key = key_token_in(&row.subject).unwrap_or_default();
-                stamps.insert(key, (row.subject.to_string(), row.stamp));
-            }
+            page.iter().for_each(|row| stamps.insert(&key_of(row), row.stamp.as_deref()));
         }
         Ok(stamps)
     }
@@ -100,8 +91,7 @@ impl Extractor {
                 page.retain(|object| {
                     let origin =
                         Origin { epoch: bus.epoch(), plan: plan.sequence, object: object.sequence };
-                    let row = key_token_in(&object.subject).and_then(|key| unvisited.remove(&key));
-                    row.and_then(|(_, stamp)| stamp) != Some(origin.to_string())
+                    !unvisited.tick_off(&key_of(object), &origin.to_string())
                 });
                 run_all(
                     page.iter().map(|object| self.visit_object(plan, &object.subject)).collect(),
@@ -117,13 +107,33 @@ impl Extractor {
             return Ok(());
         };
         let key = object.data.object.key.clone();
-        self.update_row(plan.clone(), &key, Some(object)).await.map(drop)
+        self.update_row(plan.clone(), &key, Some(object), Row::Unknown).await.map(drop)
+    }
+
+    async fn visit_orphans(
+        &self,
+        plan: &Arc<Plan>,
+        markers: &Markers,
+        mut orphans: Stamps,
+    ) -> Outcome {
+        if orphans.is_empty() {
+            return Ok(());
+        }
+        let mut scan = self.world.bus.scan_stamps(vec![rows_of(&plan.namespace)]).await?;
+        while let Some(mut page) = scan.next_page().await? {
+            page.retain(|row| orphans.remove(&key_of(row)));
+            run_all(
+                page.iter().map(|row| self.visit_orphan(plan, markers, &row.subject)).collect(),
+            )
+            .await?;
+        }
+        Ok(())
     }
 
     /// A row whose object the scan did not meet: the plan dropped it, or its tombstone expired.
-    async fn visit_orphan(&self, plan: &Arc<Plan>, markers: &Markers, subject: String) -> Outcome {
+    async fn visit_orphan(&self, plan: &Arc<Plan>, markers: &Markers, subject: &str) -> Outcome {
         let bus = &self.world.bus;
-        let row = bus.newest::<RowChanged>(&subject).await?;
+        let row = bus.newest::<RowChanged>(subject).await?;
         let Some(row) = row.filter(|row| !row.data.gone) else { return Ok(()) };
         let key = &row.data.object;
         let object = bus.newest(&key.object_subject()).await?;
@@ -136,8 +146,17 @@ impl Extractor {
         if object.is_none() && plan.covers(key) && markers.get(&key.gvk).is_some_and(is_unlisted) {
             return Ok(());
         }
-        self.update_row(plan.clone(), key, object).await.map(drop)
+        self.update_row(plan.clone(), key, object, Row::Unknown).await.map(drop)
     }
+}
+
+fn rows_of(namespace: &str) -> String {
+    subject::row(&token(namespace), ANY, ANY)
+}
+
+/// What an object and its row have in common.
+fn key_of(message: &Message) -> String {
+    key_token_in(&message.subject).unwrap_or_default()
 }
 
 async fn run_all(work: Vec<impl Future<Output = Outcome>>) -> Outcome {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use purser_bus::{Bus, BusError, Entry};
 use purser_events::{
     Event, Stream,
+    plan::{PlanSettled, cluster_inventory_of},
     row::{RowChanged, RowsTallied, bucket_token},
     subject::{self, ANY, token},
 };
@@ -12,19 +13,56 @@ use purser_function::Outcome;
 
 use crate::NAME;
 
-/// Bounds the rows in memory to an eighth of the inventory.
+/// The server compares each filter of a consumer with every other.
 const BUCKETS_PER_SCAN: usize = 32;
 
 /// One failure for each Target and bucket that has any.
 type Examples = BTreeMap<(String, u8), String>;
+
+/// A bucket, and the sequence at which something in it changed that is counted.
+type Change = (u8, u64);
+
+pub fn change_in(row: &RowChanged, sequence: u64) -> Change {
+    let moved = |at: Option<u64>| at.unwrap_or(sequence);
+    // A ClusterInventory's status has checksums, and a new tally is what wakes it.
+    let summed = cluster_inventory_of(&row.namespace).map_or(0, |_| moved(row.changed_at));
+    (row.bucket(), moved(row.tally_changed_at).max(summed))
+}
+
+/// Counts nothing until the plan has settled, or a first sync would count its rows over and over.
+/// The sweep that settles it calls [`catch_up`] afterwards.
+pub async fn follow(bus: &Bus, namespace: &str, changes: &[Change]) -> Outcome {
+    let settled = bus.newest::<PlanSettled>(&subject::settled(&token(namespace))).await?;
+    let plan = bus.newest_sequence(&subject::plan(&token(namespace))).await?;
+    if settled.map_or(0, |it| it.data.plan) < plan {
+        return Ok(());
+    }
+    update(bus, namespace, changes).await
+}
 
 pub async fn recount_all(bus: &Bus, namespace: &str) -> Outcome {
     let now = bus.last_sequence(Stream::Rows).await?;
     update(bus, namespace, &Vec::from_iter((0..=u8::MAX).map(|bucket| (bucket, now)))).await
 }
 
-/// `changes` says, for buckets, at which sequence something that is counted changed.
-pub async fn update(bus: &Bus, namespace: &str, changes: &[(u8, u64)]) -> Outcome {
+/// Counts whatever has changed since each bucket was counted.
+pub async fn catch_up(bus: &Bus, namespace: &str) -> Outcome {
+    let tally = bus.newest::<RowsTallied>(&subject::tally(&token(namespace))).await?;
+    let counted_to =
+        |bucket| tally.as_ref().and_then(|it| it.data.counted_to.get(&bucket).copied());
+    let oldest = (0..=u8::MAX).map(counted_to).min().flatten().unwrap_or(0);
+    let rows = subject::row(&token(namespace), ANY, ANY);
+    let (mut scan, mut newest) = (bus.scan(vec![rows], oldest + 1).await?, BTreeMap::new());
+    while let Some(page) = scan.next_page().await? {
+        for message in page {
+            let (bucket, at) = change_in(&message.decode()?.data, message.sequence);
+            newest.entry(bucket).and_modify(|it| *it = at.max(*it)).or_insert(at);
+        }
+    }
+    update(bus, namespace, &Vec::from_iter(newest)).await
+}
+
+async fn update(bus: &Bus, namespace: &str, changes: &[Change]) -> Outcome {
     // A lost race brings the tally nearer to these changes, so the loop ends.
     loop {
         let stored = bus.newest::<RowsTallied>(&subject::tally(&token(namespace))).await?;
@@ -61,46 +99,49 @@ async fn recount(
     tally: &mut RowsTallied,
     buckets: &BTreeSet<u8>,
 ) -> Result<Examples, BusError> {
-    let mut examples = Examples::new();
-    let namespace = token(&tally.namespace);
-    for chunk in Vec::from_iter(buckets.iter().copied()).chunks(BUCKETS_PER_SCAN) {
-        let start = bus.last_sequence(Stream::Rows).await?;
-        let filters =
-            chunk.iter().map(|bucket| subject::row(&namespace, &bucket_token(*bucket), ANY));
-        let rows = bus.all::<RowChanged>(filters.collect()).await?;
-        for bucket in chunk {
-            tally.counted_to.insert(*bucket, start);
-            for target in tally.targets.values_mut() {
-                target.rows.remove(bucket);
-                target.failures.remove(bucket);
-                target.held.remove(bucket);
-            }
-        }
-        for Entry { data: row, .. } in rows.into_values() {
-            let bucket = row.bucket();
-            for item in row.items {
-                *tally
-                    .targets
-                    .entry(item.target_name)
-                    .or_default()
-                    .rows
-                    .entry(bucket)
-                    .or_default() += 1;
-            }
-            for target in row.held {
-                tally.targets.entry(target).or_default().held.insert(bucket);
-            }
-            for (target, failure) in row.failures {
-                *tally
-                    .targets
-                    .entry(target.clone())
-                    .or_default()
-                    .failures
-                    .entry(bucket)
-                    .or_default() += 1;
-                examples.entry((target, bucket)).or_insert(failure);
+    let (namespace, mut examples) = (token(&tally.namespace), Examples::new());
+    let filters = if buckets.len() > usize::from(u8::MAX) {
+        vec![subject::row(&namespace, ANY, ANY)]
+    } else {
+        buckets.iter().map(|it| subject::row(&namespace, &bucket_token(*it), ANY)).collect()
+    };
+    if buckets.is_empty() {
+        return Ok(examples);
+    }
+    let start = bus.last_sequence(Stream::Rows).await?;
+    tally.counted_to.extend(buckets.iter().map(|bucket| (*bucket, start)));
+    for target in tally.targets.values_mut() {
+        target.rows.retain(|bucket, _| !buckets.contains(bucket));
+        target.failures.retain(|bucket, _| !buckets.contains(bucket));
+        target.held.retain(|bucket| !buckets.contains(bucket));
+    }
+    for filters in filters.chunks(BUCKETS_PER_SCAN) {
+        // A row that changes meanwhile does so after `start`, and is counted again.
+        let mut scan = bus.scan(filters.to_vec(), 0).await?.each_subject_once();
+        while let Some(page) = scan.next_page().await? {
+            for message in page {
+                add(tally, &mut examples, message.decode()?.data);
             }
         }
     }
     Ok(examples)
+}
+
+fn add(tally: &mut RowsTallied, examples: &mut Examples, row: RowChanged) {
+    let bucket = row.bucket();
+    for item in row.items {
+        let target = tally.targets.entry(item.target_name).or_default();
+        *target.rows.entry(bucket).or_default() += 1;
+    }
+    for name in row.held {
+        tally.targets.entry(name).or_default().held.insert(bucket);
+    }
+    for (name, failure) in row.failures {
+        *tally.targets.entry(name.clone()).or_default().failures.entry(bucket).or_default() += 1;
+        // The least, so that the status does not depend on the order of the rows.
+        let example = examples.entry((name, bucket)).or_insert_with(|| failure.clone());
+        if failure < *example {
+            *example = failure;
+        }
+    }
 }

@@ -4,8 +4,7 @@ mod page;
 mod sums;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    hash::{BuildHasher, RandomState},
+    collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
@@ -144,12 +143,9 @@ async fn count(bus: &Bus, rows: &str, plan: &PlanChanged) -> Result<Sums, BusErr
     let mut sums = Sums::default();
     plan.targets.iter().for_each(|target| sums.add_target(target));
     sums.cap(MAX_SERIES_OF_A_PLAN);
-    let (hasher, mut seen) = (RandomState::new(), HashSet::new());
-    let mut scan = bus.scan(vec![rows.into()], 0).await?;
+    let mut scan = bus.scan(vec![rows.into()], 0).await?.each_subject_once();
     while let Some(page) = scan.next_page().await? {
-        // A row that is written during the scan may come twice.
-        let first_time = page.iter().filter(|it| seen.insert(hasher.hash_one(it.subject.as_str())));
-        let rows = first_time.filter_map(|message| message.decode::<RowChanged>().ok());
+        let rows = page.iter().filter_map(|message| message.decode::<RowChanged>().ok());
         for item in rows.flat_map(|row| row.data.items) {
             if let Some(target) = targets.get(item.target_name.as_str()) {
                 sums.add_item(target, &item);
