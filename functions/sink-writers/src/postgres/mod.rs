@@ -22,8 +22,11 @@ use crate::{
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
-/// A large Inventory is removed in several transactions, so that each ends in time.
-const BUCKETS_PER_REMOVAL: u8 = 32;
+/// A large Inventory is removed in several transactions, so that each is small.
+const BUCKETS_PER_REMOVAL: u8 = 8;
+/// Rows are found through their records, and a search for those that have none reads the whole
+/// Inventory. A comparison comes in slices, in order, so the first of each quarter searches for all of it.
+const BUCKETS_PER_SEARCH: u8 = 64;
 
 pub(crate) struct Writer {
     pool: Pool,
@@ -98,6 +101,12 @@ async fn write(
     let plan = match &replacement {
         None => plan::apply(rows, &tables.fences_of(rows).await?)?,
         Some(replacement) => {
+            let Buckets { first, last } = replacement.buckets;
+            if first % BUCKETS_PER_SEARCH == 0 {
+                tables
+                    .record_strays(Buckets { first, last: last | (BUCKETS_PER_SEARCH - 1) })
+                    .await?;
+            }
             let fences = tables.fences_in(replacement.buckets).await?;
             plan::replace(replacement, rows, &fences, &tables.rows_in(replacement.buckets).await?)?
         }

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use crate::error::{Error, Result};
 
 /// Keeps a key within what a Postgres index can hold.
-const MAX_OBJECT_BYTES: usize = 400;
+pub(super) const MAX_OBJECT_BYTES: usize = 400;
 
 /// An object, as the fence table spells it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

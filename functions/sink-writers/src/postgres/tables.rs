@@ -13,7 +13,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::plan::{Fences, Key, Plan, Record, RowId};
+use super::plan::{Fences, Key, MAX_OBJECT_BYTES, Plan, Record, RowId};
 use crate::error::{Error, Result};
 
 const ROWS_PER_STATEMENT: usize = 1000;
@@ -37,6 +37,8 @@ const OURS: &str = "inventory_namespace = $1 AND inventory_name = $2 AND cluster
 const FENCE: &str = "bucket, object, kind, epoch, sequence, targets, uids";
 const PAYLOAD_KIND: &str =
     "concat(payload->>'group', '/', payload->>'version', '/', payload->>'kind')";
+const PAYLOAD_OBJECT: &str =
+    "convert_to(concat(payload->>'namespace', '/', payload->>'name'), 'UTF8')";
 const PAYLOAD_BUCKET: &str =
     "get_byte(sha256(convert_to(concat(payload->>'namespace', '/', payload->>'name'), 'UTF8')), 0)";
 
@@ -123,11 +125,36 @@ impl<'a> Tables<'a> {
         fences(&self.query_buckets(&sql, buckets).await?)
     }
 
+    /// Enters each row of these buckets in its object's record, unless it is there: a row that
+    /// someone else wrote or edited, or whose record was lost. It is a pass over the whole Inventory.
+    pub(super) async fn record_strays(&self, buckets: Buckets) -> Result<()> {
+        let sql = format!(
+            "INSERT INTO {fences} AS stored (inventory_namespace, inventory_name, cluster, {FENCE})
+             SELECT $1, $2, $3, b, o, k, 0, 0, array_agg(t), array_agg(u) FROM (
+                 SELECT target_name AS t, source_uid AS u, {PAYLOAD_BUCKET} AS b, left({PAYLOAD_KIND}, {MAX_OBJECT_BYTES}) AS k,
+                     CASE WHEN octet_length({PAYLOAD_OBJECT}) > {MAX_OBJECT_BYTES}
+                     THEN encode(sha256({PAYLOAD_OBJECT}), 'hex') ELSE convert_from({PAYLOAD_OBJECT}, 'UTF8') END AS o
+                 FROM {rows} WHERE {OURS} AND {PAYLOAD_BUCKET} BETWEEN $4 AND $5 OFFSET 0) AS present
+             WHERE NOT EXISTS (SELECT FROM {fences} WHERE {OURS} AND bucket = b AND object = o AND kind = k
+                 AND array_positions(targets, t) && array_positions(uids, u) OFFSET 0)
+             GROUP BY b, o, k
+             ON CONFLICT (inventory_namespace, inventory_name, cluster, bucket, object, kind) DO UPDATE
+             SET targets = stored.targets || excluded.targets, uids = stored.uids || excluded.uids",
+            fences = self.fences,
+            rows = self.rows
+        );
+        self.query_buckets(&sql, buckets).await.map(drop)
+    }
+
+    /// The rows that the records of these buckets name, and that belong in them.
     pub(super) async fn rows_in(&self, buckets: Buckets) -> Result<Vec<(RowId, Key)>> {
         let sql = format!(
-            "SELECT target_name, source_uid, concat(payload->>'namespace'), concat(payload->>'name'),
-             {PAYLOAD_KIND} FROM {} WHERE {OURS} AND {PAYLOAD_BUCKET} BETWEEN $4 AND $5",
-            self.rows
+            "SELECT t, u, concat(payload->>'namespace'), concat(payload->>'name'), {PAYLOAD_KIND}
+             FROM (SELECT targets, uids FROM {} WHERE {OURS} AND bucket BETWEEN $4 AND $5 OFFSET 0) AS records,
+             unnest(targets, uids) AS named(t, u), LATERAL
+             (SELECT payload FROM {} WHERE {OURS} AND target_name = t AND source_uid = u OFFSET 0) AS found
+             WHERE {PAYLOAD_BUCKET} BETWEEN $4 AND $5",
+            self.fences, self.rows
         );
         let read = |row: &Row| {
             let id = RowId { target: row.try_get(0)?, uid: row.try_get(1)? };

@@ -4,6 +4,7 @@
 //! Each route has a consumer of its own, and a dead sink delays no other.
 
 mod feeders;
+mod operations;
 mod probes;
 mod report;
 mod route;
