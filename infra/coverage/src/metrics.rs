@@ -10,7 +10,8 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use purser_reconcile::{Cluster, World};
+use purser_backup_api::Snapshot;
+use purser_reconcile::{Cluster, Quiet, World};
 
 use crate::judge;
 use crate::observe::Observed;
@@ -70,16 +71,19 @@ impl Metrics {
 
     /// Refreshes the gauges until it is dropped, and then removes them.
     pub async fn keep(&self, world: &World) -> Infallible {
-        let showing = self.show();
+        let (showing, mut quiet) = (self.show(), Quiet::default());
         loop {
             let (began, mut pause) = (Instant::now(), LEAST_PAUSE);
-            match read(&world.cluster).await {
-                Ok(reading) => {
+            match quiet.unless_unchanged::<Snapshot, _, _>(world, read(&world.cluster)).await {
+                None => {}
+                Some(Ok(reading)) => {
                     showing.replace(reading);
                     pause = pause.max(began.elapsed().saturating_mul(PAUSES_PER_REFRESH));
                 }
                 // The old figures stay, and their time says how old they are.
-                Err(error) => tracing::warn!("cannot refresh the coverage of volumes: {error:#}"),
+                Some(Err(error)) => {
+                    tracing::warn!("cannot refresh the coverage of volumes: {error:#}")
+                }
             }
             tokio::time::sleep(pause).await;
         }

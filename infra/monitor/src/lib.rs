@@ -15,10 +15,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use prometheus_client::registry::Registry;
-use purser_reconcile::World;
+use purser_backup_api::Snapshot;
+use purser_reconcile::{Quiet, World};
 
 use crate::page::{Page, Source};
-use crate::series::Series;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(10);
 /// A refresh that fails has often waited for a time-out, which is no work.
@@ -37,24 +37,30 @@ impl Metrics {
     /// Refreshes the series until it is dropped, and then removes them.
     pub async fn keep(&self, world: &World, has_backups: bool) -> Infallible {
         tokio::select! {
-            never = self.follow(Source::Bus, || bus::read(&world.bus)) => never,
-            never = self.follow(Source::Inventories, || inventories::read(world)) => never,
-            never = self.follow(Source::Backups, || backups::read(&world.cluster)), if has_backups => never,
+            never = self.follow(Source::Bus, world) => never,
+            never = self.follow(Source::Inventories, world) => never,
+            never = self.follow(Source::Backups, world), if has_backups => never,
         }
     }
 
-    async fn follow<F>(&self, source: Source, read: impl Fn() -> F) -> Infallible
-    where
-        F: Future<Output = anyhow::Result<Series>>,
-    {
-        let section = self.0.open(source);
+    async fn follow(&self, source: Source, world: &World) -> Infallible {
+        let (section, mut quiet) = (self.0.open(source), Quiet::default());
         loop {
             let start = Instant::now();
-            let result = read().await;
+            let result = match source {
+                Source::Bus => Some(bus::read(&world.bus).await),
+                Source::Inventories => Some(inventories::read(world).await),
+                Source::Backups => {
+                    quiet
+                        .unless_unchanged::<Snapshot, _, _>(world, backups::read(&world.cluster))
+                        .await
+                }
+            };
             let mut pause = start.elapsed().saturating_mul(REST).max(SHORTEST_PAUSE);
             match result {
-                Ok(series) => section.show(series),
-                Err(error) => {
+                None => {}
+                Some(Ok(series)) => section.show(series),
+                Some(Err(error)) => {
                     tracing::warn!(source = source.name(), %error, "metrics are out of date");
                     section.note_failure();
                     pause = pause.min(LONGEST_PAUSE_AFTER_FAILURE);
