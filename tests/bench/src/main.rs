@@ -7,9 +7,11 @@ mod cold_start;
 mod deployment;
 mod extraction;
 mod figures;
+mod inventory;
 mod migrate;
 mod population;
 mod simulation;
+mod usage;
 
 use anyhow::{Result, bail};
 use purser_stack::Tools;
@@ -18,8 +20,7 @@ use purser_stack::Tools;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const USAGE: &str =
-    "usage: purser-bench migrate|cold-start|extraction|launch|schedules|transfer|history|model|simulation; \
+const USAGE: &str = "usage: purser-bench migrate|cold-start|extraction|launch|schedules|transfer|history|model|simulation; \
     PURSER_BIN names the purser";
 
 #[tokio::main]
@@ -28,6 +29,10 @@ async fn main() -> Result<()> {
     let [name] = args.as_slice() else { bail!(USAGE) };
     let purser = &Tools::find()?.purser()?;
     match name.as_str() {
+        "inventory" => inventory::speed::run().await,
+        "bytes" => inventory::bytes::run().await,
+        "idle" => inventory::idle::run().await,
+        "memory" => inventory::memory::run().await,
         "migrate" => migrate::speed(purser),
         "cold-start" => cold_start::run(purser).await,
         "extraction" => extraction::run().await,

@@ -7,7 +7,6 @@ mod schedules;
 mod tenant;
 mod transfer;
 
-#[allow(unused_imports, reason = "for benchmarks outside this module")]
 pub use history::fill_snapshots;
 pub use history::run as history;
 pub use launch::run as launch;
