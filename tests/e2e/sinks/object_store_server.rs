@@ -99,7 +99,11 @@ impl Bucket {
         )
     }
 
-    async fn send(&self, mut request: Message) -> Message {
+    async fn send(&self, request: Message) -> Message {
+        self.try_send(request).await.must()
+    }
+
+    async fn try_send(&self, mut request: Message) -> anyhow::Result<Message> {
         let added = [
             ("host", self.address.to_string()),
             ("content-length", request.body.len().to_string()),
@@ -109,9 +113,9 @@ impl Bucket {
         request.headers.extend(added.map(|(name, value)| (name.into(), value)));
         let signature = self.signature(&request, ["AWS4", "x-amz-", "us-east-1/s3/aws4_request"]);
         request.headers.insert("authorization".into(), signature);
-        let answer = request.send(self.address).await.must();
-        assert!(answer.word(1).starts_with('2'), "{}", String::from_utf8_lossy(&answer.body));
-        answer
+        let answer = request.send(self.address).await?;
+        ensure!(answer.word(1).starts_with('2'), "{}", String::from_utf8_lossy(&answer.body));
+        Ok(answer)
     }
 
     fn line(method: &str, key: &str) -> String {
@@ -131,11 +135,26 @@ impl Bucket {
     }
 
     pub async fn keys(&self, prefix: &str) -> Vec<String> {
-        let line = format!("GET /{}?list-type=2", Minio::BUCKET);
-        let listing = String::from_utf8(self.send(Message::new(&line, &[], b"")).await.body).must();
+        let keys = self.list("").await.must().into_iter();
+        keys.filter(|key| key.starts_with(prefix)).collect()
+    }
+
+    /// The bodies of all objects whose keys begin with a word. Fails if one goes meanwhile.
+    pub async fn bodies(&self, word: &str) -> anyhow::Result<Vec<Vec<u8>>> {
+        let mut bodies = Vec::new();
+        for key in self.list(&format!("&prefix={word}")).await? {
+            let request = Message::new(&Self::line("GET", &key), &[], b"");
+            bodies.push(self.try_send(request).await?.body);
+        }
+        Ok(bodies)
+    }
+
+    async fn list(&self, query: &str) -> anyhow::Result<Vec<String>> {
+        let line = format!("GET /{}?list-type=2{query}", Minio::BUCKET);
+        let listing = String::from_utf8(self.try_send(Message::new(&line, &[], b"")).await?.body)?;
         assert!(listing.contains("<IsTruncated>false"));
         let keys = listing.split("<Key>").skip(1).map(|rest| rest.split('<').next().unwrap());
-        keys.filter(|key| key.starts_with(prefix)).map(Into::into).collect()
+        Ok(keys.map(Into::into).collect())
     }
 }
 
