@@ -15,9 +15,9 @@ pub(crate) async fn save(
     warnings: &mut Vec<String>,
 ) -> Result<Outcome, Failure> {
     let Backup { snapshot_uid, identity, policy, tags, pin } = backup;
-    let survey = Survey::of(source).await?;
+    let (survey, history) = tokio::join!(Survey::of(source), kopia.history(identity));
+    let (survey, mut history) = (survey?, history?);
     let is_ours = |manifest: &&Manifest| manifest.tag(UID_TAG) == Some(snapshot_uid);
-    let mut history = kopia.history(identity).await?;
     let mut error = None;
     // An earlier pod may have finished the backup and died before it could say so.
     if !history.iter().filter(is_ours).any(Manifest::is_complete) {

@@ -1,9 +1,11 @@
 //! Writing one snapshot, or a part of it, into a folder, and checking that all of it arrived.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use purser_kopia::{EntryKind, ErrorClass, Kopia, Node, Progress, RestoreFlags};
@@ -16,6 +18,7 @@ use crate::{io_failure, target};
 
 /// An atomic write adds up to ten digits to a name, and a name has at most 255 bytes.
 const LONGEST_ATOMIC_NAME: usize = 245;
+const FLUSH_PAUSE: Duration = Duration::from_secs(1);
 
 /// `root` is absolute and holds no link. `retry_since` is when the first attempt began, if this is
 /// a later one.
@@ -57,7 +60,12 @@ pub async fn write(
         parents.make()?;
         // Opened first, because the restore sets the root's mode.
         let volume = fs::File::open(root).map_err(|error| io_failure(root, &error))?;
-        match kopia.restore(manifest, &path, &root.join(&path), flags, &tell).await {
+        let into = root.join(&path);
+        let restored = tokio::select! {
+            restored = kopia.restore(manifest, &path, &into, flags, &tell) => restored,
+            never = keep_flushing(root) => match never {},
+        };
+        match restored {
             Err(error) if !restore.keep_owners && is_about_root(&error, root) => {
                 warnings.push("the volume's top folder keeps its own owner and mode".to_owned());
             }
@@ -85,6 +93,16 @@ pub async fn write(
         warnings.push(format!("the backup could not read {count} entries: {}", summary.errors()));
     }
     Ok(Outcome::Restored { files, bytes: summary.size })
+}
+
+/// Has the disk work while Kopia does, so that little is left for the last flush. That one still
+/// hears of every error, as each open file is told apart.
+async fn keep_flushing(root: &Path) -> Infallible {
+    loop {
+        tokio::time::sleep(FLUSH_PAUSE).await;
+        let root = root.to_owned();
+        _ = tokio::task::spawn_blocking(|| fs::File::open(root).map(nix::unistd::syncfs)).await;
+    }
 }
 
 /// What the target will hold, by its path from the root.
