@@ -94,7 +94,7 @@ rules:
   - {"apiGroups":["kopiur.home-operations.com"],"resources":["restores/status","snapshots/status"],"verbs":["patch"]}
   - {"apiGroups":["kopiur.home-operations.com"],"resources":["snapshots"],"verbs":["create","patch"]}
   - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["patch","delete"]}
-  - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["get"]}
+  - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["get","patch"]}
   - {"apiGroups":[""],"resources":["persistentvolumes"],"verbs":["get","list","patch","update"]}
   - {"apiGroups":["storage.k8s.io"],"resources":["csidrivers","storageclasses","volumeattachments"],"verbs":["list"]}
   - {"apiGroups":["storage.k8s.io"],"resources":["storageclasses"],"verbs":["get"]}

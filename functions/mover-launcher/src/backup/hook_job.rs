@@ -1,11 +1,12 @@
 //! The Job of a `runJob` hook. purser makes it with its own rights, so it must not give whoever
 //! writes a policy more than a mover would.
 
-use k8s_openapi::api::batch::v1::JobSpec;
+use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::{Capabilities, Container, Namespace, PodSpec, SeccompProfile};
 use purser_backup_api::Obstacle;
 use purser_backup_api::policy::hooks::{CheckedHook, Deed};
 use purser_mover_runs::require_privilege;
+use purser_reconcile::{Action, Address};
 use serde_json::{Value, json};
 
 const NOBODY: i64 = 65532;
@@ -63,6 +64,26 @@ pub(super) fn hardened(mut spec: JobSpec) -> JobSpec {
         own.allow_privilege_escalation.get_or_insert(escalates);
     }
     spec
+}
+
+/// A user's Job asks no mailbox for leave. So it is made suspended, and a later pass releases it:
+/// one that a frozen launcher makes late would otherwise freeze the application after its thaw.
+pub(super) fn held(spec: JobSpec) -> JobSpec {
+    JobSpec { suspend: Some(true), ..hardened(spec) }
+}
+
+/// Only once, and not if the hook's own spec is suspended: then the Job is a queue's to start.
+pub(super) fn release(job: &Job, asked: &JobSpec) -> Option<Action> {
+    let meta = &job.metadata;
+    let is_held = job.spec.as_ref()?.suspend == Some(true)
+        && asked.suspend != Some(true)
+        && meta.generation.is_none_or(|generation| generation == 1);
+    // With the UID it fails if the Job is gone.
+    let body = json!({
+        "apiVersion": "batch/v1", "kind": "Job",
+        "metadata": { "name": meta.name, "uid": meta.uid }, "spec": { "suspend": false },
+    });
+    is_held.then(|| Action::Apply { object: Address::of_object(job), body })
 }
 
 fn first(settings: &[(&'static str, bool)]) -> Option<&'static str> {

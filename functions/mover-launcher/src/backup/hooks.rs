@@ -89,7 +89,7 @@ impl<'a> Planner<'a> {
                 .map_err(|it| format!("Job {} failed: {it}", run.name));
         }
         match run.progress() {
-            Progress::Active => self.await_hook(hook, run, is_plain),
+            Progress::Active => self.await_hook(hook, run),
             Progress::Done(Outcome::HookRan) => Ok(Course::Over),
             Progress::Done(_) => Err(format!("Job {} gave another result", run.name)),
             Progress::Failed(failure) => Err(failure.message),
@@ -106,20 +106,41 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The time runs from the Job's creation, so a hook is never given up without a try.
-    fn await_hook(
-        &mut self,
-        hook: &CheckedHook,
-        run: &Run,
-        is_plain: bool,
-    ) -> Result<Course, String> {
+    /// The time runs from the Job's start, so a hook is never given up without a try.
+    fn await_hook(&mut self, hook: &CheckedHook, run: &Run) -> Result<Course, String> {
         let home = &self.observed.home;
-        let jobs = home.jobs.iter().map(|job| &job.metadata);
-        let objects = jobs.chain(home.pods.iter().map(|pod| &pod.metadata));
-        let own = objects.filter(|object| run_of(object) == Some(&run.name));
-        let since = own.filter_map(|object| object.creation_timestamp.as_ref()).next();
-        let limit = if is_plain { hook.timeout } else { hook.timeout + START_ALLOWANCE };
-        if self.has_passed(later(since.map_or(self.now, |time| time.0), limit)) {
+        let job = home.jobs.iter().find(|job| run_of(&job.metadata) == Some(&run.name));
+        let pod =
+            home.pods.iter().map(|pod| &pod.metadata).find(|it| run_of(it) == Some(&run.name));
+        let (since, limit) = match (&hook.deed, job) {
+            (Deed::Job(asked), Some(job)) => {
+                if let Some(release) = hook_job::release(job, asked) {
+                    // One that was made for an earlier mailbox is deleted instead.
+                    let actions = self.attend(run);
+                    return Ok(Course::Going(if actions.is_empty() {
+                        vec![release]
+                    } else {
+                        actions
+                    }));
+                }
+                (job.status.as_ref().and_then(|it| it.start_time.as_ref()), hook.timeout)
+            }
+            (Deed::Job(_), None) => {
+                (pod.and_then(|it| it.creation_timestamp.as_ref()), hook.timeout)
+            }
+            _ => {
+                let first = job.map(|job| &job.metadata).or(pod);
+                (
+                    first.and_then(|it| it.creation_timestamp.as_ref()),
+                    hook.timeout + START_ALLOWANCE,
+                )
+            }
+        };
+        let is_overdue = match since {
+            Some(since) => self.has_passed(later(since.0, limit)),
+            None => self.is_blocked_for(limit),
+        };
+        if is_overdue {
             let cause = run.holdup().map(|cause| format!(": {cause}")).unwrap_or_default();
             return Err(format!("Job {} did not end within {limit:#}{cause}", run.name));
         }
@@ -161,9 +182,7 @@ impl<'a> Planner<'a> {
         let work = match hook.deed.clone() {
             Deed::Job(spec) => {
                 hook_job::require_permitted(hook, namespace).map_err(|it| it.message)?;
-                return Ok(Course::Going(vec![
-                    run.advance_plain(&owner, hook_job::hardened(*spec)),
-                ]));
+                return Ok(Course::Going(vec![run.advance_plain(&owner, hook_job::held(*spec))]));
             }
             Deed::Http { url, method, body } => {
                 Work::Http(HttpCall { url, method, body, timeout_seconds })

@@ -81,7 +81,7 @@ mover-launcher:
     - { {{ $kopiur }}, resources: [restores/status, snapshots/status], verbs: [patch]}
     - { {{ $kopiur }}, resources: [snapshots], verbs: [create, patch]}
     - { {{ $core }}, resources: [persistentvolumeclaims], verbs: [patch, delete]}
-    - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+    - {apiGroups: [batch], resources: [jobs], verbs: [get, patch]}
     - { {{ $core }}, resources: [persistentvolumes], verbs: [get, list, patch, update]}
     - {apiGroups: [storage.k8s.io], resources: [csidrivers, storageclasses, volumeattachments], verbs: [list]}
     - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [get]}

@@ -120,6 +120,30 @@ fn a_hook_may_be_skipped_or_allowed_to_fail() {
 }
 
 #[test]
+fn a_users_job_starts_only_once_it_is_seen_and_is_timed_from_then() {
+    let mut scene = with(&[job(&json!({}))], &[]);
+    assert!(scene.settle().ends_with(&["create Job", "apply Job"].map(String::from)));
+    assert_eq!(scene.created("Job")["spec"]["suspend"], true);
+    // As if purser had died in between.
+    let suspend = |scene: &mut Scene, generation: i64| {
+        let held = json!({ "metadata": { "generation": generation }, "spec": { "suspend": true }, "status": null });
+        scene.seen.home.jobs[0] = from(merged(json!(scene.seen.home.jobs[0]), &held));
+    };
+    suspend(&mut scene, 1);
+    scene.pass(3600);
+    assert_eq!(
+        (scene.settle(), scene.state()),
+        (vec!["apply Job".into()], "Running HookRunning".into())
+    );
+    // A queue has suspended it again, and never starts it.
+    suspend(&mut scene, 3);
+    assert_eq!(scene.settle(), NOTHING);
+    scene.pass(30);
+    scene.settle();
+    assert_eq!(scene.state(), "Failed PreHookFailed");
+}
+
+#[test]
 fn a_hook_that_times_out_is_stopped_before_the_next_one() {
     let mut scene = started(&[job(&json!({}))]);
     scene.pass(29);

@@ -214,6 +214,11 @@ impl Scene {
                 let bound = &mut self.volume(&object.name).bound;
                 *bound = from(merged(json!(bound), body));
             }
+            Action::Apply { object, body } if object.kind == "Job" => {
+                let job = seen.home.jobs.last_mut().unwrap();
+                let started = json!({ "status": { "startTime": self.now } });
+                *job = from(merged(merged(json!(job), body), &started));
+            }
             Action::Apply { .. } => return true,
             Action::Create { object, body } => match object.kind.as_str() {
                 "VolumeSnapshot" => seen.copies.snapshots.push(from(body.clone())),
