@@ -12,7 +12,7 @@ use serde_json::json;
 /// Of one kind, in one plan. Their events lead to the next, so other keys get a turn between.
 pub(crate) const MAX_WRITES: usize = 200;
 
-/// The mark fails if the Snapshot has changed since it was read, for instance by being pinned.
+/// Either step fails if the Snapshot has changed meanwhile, for instance by being pinned.
 pub(crate) fn prune(snapshot: &Stored<Snapshot>) -> Vec<Action> {
     let object = Address::of::<Snapshot>(snapshot.namespace(), snapshot.name());
     vec![
