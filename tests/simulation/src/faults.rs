@@ -44,8 +44,10 @@ const FAULTS: [(Fault, &str, u32); 13] = [
 pub struct Weather([u32; FAULTS.len()]);
 
 impl Weather {
-    pub fn draw(random: &mut Rng) -> Self {
-        Self(FAULTS.map(|(_, _, chance)| chance * [0, 1, 1, 2][random.usize(..4)]))
+    /// Every fourth seed has all faults.
+    pub fn draw(seed: u64, random: &mut Rng) -> Self {
+        let least = usize::from(seed.is_multiple_of(4));
+        Self(FAULTS.map(|(_, _, chance)| chance * [0, 1, 1, 2][random.usize(least..4)]))
     }
 
     /// The fault's name, if it strikes.
@@ -60,11 +62,28 @@ impl Weather {
 pub enum Sabotage {
     BusIgnoresCompareAndSet,
     SinkIgnoresFences,
-    /// A scan of the bus says that it is complete after one page.
+    /// Once the sink is filled, a scan of the rows says that it is complete after one of them.
     ScansEndEarly,
     /// An object whose name is taken is created under another.
     NamesAreNotUnique,
     /// The scheduler reads a `keepLatest` that is one too low.
     RetentionIsOffByOne,
     FinalizersAreIgnored,
+    /// A deletion goes through although the object has changed, as by a pin.
+    DeletionsIgnoreVersions,
+    SuspendedJobsRun,
+}
+
+impl Sabotage {
+    /// The call at which a pause shows it soonest.
+    pub(crate) fn weak_spot(self) -> Option<&'static str> {
+        match self {
+            Self::BusIgnoresCompareAndSet => Some("publishes purser.row"),
+            Self::SinkIgnoresFences => Some("writes to the database"),
+            Self::NamesAreNotUnique => Some("POST snapshots"),
+            Self::DeletionsIgnoreVersions => Some("DELETE snapshots"),
+            Self::SuspendedJobsRun | Self::FinalizersAreIgnored => Some("POST jobs"),
+            Self::ScansEndEarly | Self::RetentionIsOffByOne => None,
+        }
+    }
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::{sync::Notify, task::JoinHandle};
 
 use crate::{
-    Check,
+    Check, Sabotage,
     api::Change,
     bus::{self, Streams},
     faults::Fault,
@@ -84,7 +84,9 @@ impl<'a, S: Scenario> Scheduler<'a, S> {
         let roles = [&[Role::Kubernetes, Role::Watcher], S::FUNCTIONS, S::FUNCTIONS].concat();
         let seat = |(id, role)| Seat { role, id, task: None, resumes: world.now(), ends: None };
         let seats = roles.into_iter().enumerate().map(seat).collect();
-        let (calls, channel, aim) = (Vec::new(), mpsc::channel(), (world.pick(S::WEAK_SPOTS), 0));
+        let spot =
+            world.sabotage.and_then(Sabotage::weak_spot).unwrap_or(world.pick(S::WEAK_SPOTS));
+        let (calls, channel, aim) = (Vec::new(), mpsc::channel(), (spot, 0));
         let scheduler =
             Self { scenario, world, seats, calls, channel, parked, aim, has_paused: false };
         runtime.build().expect("a runtime starts").block_on(scheduler.run())

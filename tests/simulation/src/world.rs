@@ -46,7 +46,7 @@ impl World {
         fastrand::seed(random.u64(..));
         clock::simulate(Some(START));
         Self {
-            weather: Weather::draw(&mut random),
+            weather: Weather::draw(seed, &mut random),
             random,
             sabotage,
             api: Api::new(sabotage),

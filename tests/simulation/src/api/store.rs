@@ -66,11 +66,12 @@ impl Api {
 
     /// The objects whose owners are all gone.
     pub fn orphans(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.objects.iter().flat_map(BTreeMap::values).filter(|it| {
-            it.owners().next().is_some()
-                && !it.is_deleting()
-                && !it.owners().any(|uid| self.uids.contains(uid))
-        })
+        let all = self.objects.iter().flat_map(BTreeMap::values);
+        all.filter(|it| self.is_orphan(it) && !it.is_deleting())
+    }
+
+    pub fn is_orphan(&self, object: &Object) -> bool {
+        object.owners().next().is_some() && !object.owners().any(|uid| self.uids.contains(uid))
     }
 
     pub fn create(&mut self, mut key: Key, mut value: Value) -> Written {
@@ -133,7 +134,10 @@ impl Api {
     /// `preconditions` are fields of the metadata.
     pub fn delete(&mut self, key: &Key, preconditions: &Value) -> Written {
         let old = self.get(key).ok_or(Refusal::NotFound)?.clone();
-        let mut preconditions = preconditions.as_object().into_iter().flatten();
+        let ignores_versions = self.sabotage == Some(Sabotage::DeletionsIgnoreVersions);
+        let preconditions = preconditions.as_object().into_iter().flatten();
+        let mut preconditions =
+            preconditions.filter(|(field, _)| *field == "uid" || !ignores_versions);
         if preconditions.any(|(field, it)| !it.is_null() && *it != old.value["metadata"][field]) {
             return Err(Refusal::Conflict);
         }

@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 
 use super::mover::{Container, Exit};
 use crate::{
+    Sabotage,
     api::{Key, Kind, Object},
     faults::Fault,
     port::Port,
@@ -50,10 +51,13 @@ async fn start_jobs(port: &Port) {
     let (kind, mut seen, mut running) = (Kind::named("Job"), 0, JoinSet::new());
     loop {
         let has_news = move |world: &World| world.api.log(kind).len() > seen;
-        let read = move |world: &mut World| world.api.log(kind)[seen..].to_vec();
-        for change in port.act_when(has_news, "watches jobs".into(), read).await {
+        let read = move |world: &mut World| (world.api.log(kind)[seen..].to_vec(), world.sabotage);
+        let (changes, sabotage) = port.act_when(has_news, "watches jobs".into(), read).await;
+        for change in changes {
             seen += 1;
-            let may_run = |job: &Object| job.value["spec"]["suspend"] != true;
+            let may_run = |job: &Object| {
+                job.value["spec"]["suspend"] != true || sabotage == Some(Sabotage::SuspendedJobsRun)
+            };
             if may_run(&change.object) && !change.before.is_some_and(|it| may_run(&it)) {
                 running.spawn(run_job(port.clone(), change.object));
             }

@@ -63,6 +63,13 @@ fn write_policy(world: &mut World) {
     apply(world, "SnapshotPolicy", "app", json!({"spec": spec}));
 }
 
+fn write_schedule(world: &mut World) {
+    let concurrency = world.pick(&["Forbid", "Allow", "Replace"]);
+    let schedule = json!({"cron": CRON, "concurrencyPolicy": concurrency});
+    let spec = json!({"policyRef": {"name": "app"}, "schedule": schedule});
+    apply(world, "SnapshotSchedule", "often", json!({"spec": spec}));
+}
+
 /// The name of a Snapshot that is not being deleted: mostly the one that has changed last.
 fn some_snapshot(world: &mut World) -> Option<String> {
     let all = world.api.list(Kind::named("Snapshot")).filter(|it| !it.is_deleting());
@@ -90,10 +97,7 @@ impl Shop {
         });
         apply(world, "Repository", "main", json!({"spec": spec}));
         write_policy(world);
-        let concurrency = world.pick(&["Forbid", "Allow", "Replace"]);
-        let schedule = json!({"cron": CRON, "concurrencyPolicy": concurrency});
-        let spec = json!({"policyRef": {"name": "app"}, "schedule": schedule});
-        apply(world, "SnapshotSchedule", "often", json!({"spec": spec}));
+        write_schedule(world);
         Self::default()
     }
 }
@@ -117,7 +121,13 @@ impl Scenario for Shop {
                 let name = format!("manual-{}", world.api.version);
                 apply(world, "Snapshot", &name, json!({"spec": {"policyRef": {"name": "app"}}}));
             }
-            (1..3, _) | (_, None) => write_policy(world),
+            // Its Snapshots go with it. Their data must stay, and is found and adopted.
+            (1, _) => {
+                world.note(|| "USER deletes the schedule".into());
+                _ = world.api.delete(&key("SnapshotSchedule", "often"), &Value::Null);
+                write_schedule(world);
+            }
+            (2, _) | (_, None) => write_policy(world),
             (3..6, Some(name)) => {
                 world.note(|| format!("USER deletes Snapshot {name}"));
                 _ = world.api.delete(&key("Snapshot", &name), &Value::Null);

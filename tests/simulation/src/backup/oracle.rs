@@ -22,7 +22,8 @@ pub struct Oracle {
     served: BTreeSet<Timestamp>,
     /// For each slot that the schedule's status records, who was held up when it first did.
     recorded: BTreeMap<Timestamp, BTreeSet<ProcessId>>,
-    /// The Snapshots for which there was a freeze since the last thaw.
+    is_frozen: bool,
+    /// The Snapshots that owe a thaw. Another's thaw may come a slot later, so it does not count.
     frozen_for: BTreeSet<String>,
     /// The Snapshots whose data was read while the application ran.
     torn: BTreeSet<String>,
@@ -81,13 +82,15 @@ impl Oracle {
         match deed {
             Deed::Froze(uid) => {
                 world.count("freezes");
+                self.is_frozen = true;
                 self.frozen_for.insert(uid);
             }
             Deed::Thawed(uid) => {
                 let is_live = |it: &Object| it.uid() == uid && !it.is_deleting();
                 let is_deleted = !world.api.list(Kind::named("Snapshot")).any(|it| is_live(it));
                 world.count(if is_deleted { "thaws for a deleted Snapshot" } else { "thaws" });
-                self.frozen_for.clear();
+                self.is_frozen = false;
+                self.frozen_for.remove(&uid);
             }
             Deed::Saved(uid) => {
                 world.count("backups made");
@@ -95,7 +98,7 @@ impl Oracle {
                     return Check::OneBackupPerSlot
                         .fails(format!("the slot {slot} made two backups"));
                 }
-                self.torn.extend(self.frozen_for.is_empty().then_some(uid));
+                self.torn.extend((!self.is_frozen).then_some(uid));
             }
             Deed::Erased(_) => {}
         }
@@ -105,7 +108,8 @@ impl Oracle {
     /// `owed` is a slot that came well after the last fault.
     pub fn judge(&self, world: &mut World, owed: Timestamp) -> Verdict {
         if let Some(uid) = self.frozen_for.first() {
-            return Check::ThawFollowsFreeze.fails(format!("it is still frozen for {uid}"));
+            return Check::ThawFollowsFreeze
+                .fails(format!("no thaw followed the freeze for {uid}"));
         }
         let is_over = |it: &Object| {
             ["Succeeded", "Failed", "Discovered"].contains(&it.text("/status/phase"))

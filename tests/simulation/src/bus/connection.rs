@@ -124,9 +124,10 @@ impl Pages for Scan {
                 return Err(BusError::unavailable("the scan's consumer is gone"));
             }
             let is_cut = world.sabotage == Some(Sabotage::ScansEndEarly)
-                && epoch.is_some()
-                && stream_of(&filters[0]) == Stream::Rows;
-            let size = if is_cut { 0 } else { world.pick(&[2, 256, 256]) };
+                && filters[0].starts_with("purser.row.")
+                && !world.database.rows.is_empty();
+            let size =
+                if is_cut { usize::from(epoch.is_none()) } else { world.pick(&[2, 256, 256]) };
             let page = Vec::from_iter(world.streams.matching(&filters, next).take(size).cloned());
             Ok((page, world.streams.epoch))
         };
