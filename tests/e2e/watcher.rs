@@ -186,6 +186,26 @@ async fn after_its_own_downtime_it_publishes_only_the_differences() {
     let news = all.values().filter(|entry| entry.sequence > before);
     let news = Vec::from_iter(news.map(|it| (it.data.object.key.name.as_str(), it.data.deleted)));
     assert_eq!(news, [("g000", true), ("g001", false), ("g510", false), ("g519", true)]);
+
+    // With no news on the first page, the second comes as metadata, which must never be published.
+    for honks in [Some(2), None] {
+        let listed = expect_marker(&bus, &goose(), is_complete).await;
+        let before = bus.last_sequence(purser_events::Stream::Objects).await.must();
+        purser.kill();
+        if let Some(honks) = honks {
+            stack.patch("Goose", "default", "g515", json!({"spec": {"honks": honks}})).await;
+        }
+        purser.start().await.must();
+        eventually("another list", async || {
+            ensure!(expect_marker(&bus, &goose(), is_complete).await > listed);
+            Ok(())
+        })
+        .await;
+        let all = bus.all::<ObjectChanged>(vec![subject::object(ANY, ANY, ANY)]).await.must();
+        let news = all.values().filter(|entry| entry.sequence > before);
+        let news = news.map(|it| json!(it.data.body)["spec"]["honks"].as_u64());
+        assert_eq!(Vec::from_iter(news), Vec::from_iter(honks.map(Some)));
+    }
 }
 
 #[tokio::test]

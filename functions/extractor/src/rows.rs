@@ -58,7 +58,7 @@ impl Extractor {
                 object: object
                     .as_ref()
                     .map(|it| it.sequence)
-                    .or(last.map(|it| it.origin.object))
+                    .or(last.filter(|it| it.origin.epoch == bus.epoch()).map(|it| it.origin.object))
                     .unwrap_or(0),
             };
             let vanished = object.is_none() && last.is_some_and(|last| !last.gone);

@@ -39,6 +39,10 @@ pub fn inherit(mut fresh: RowChanged, stored: Option<&Entry<RowChanged>>) -> Row
             targets(&fresh).is_empty().then_some(0),
             (fresh.items.is_empty() && fresh.failures.is_empty()).then_some(0),
         ),
+        // Its marks are sequences of another bus.
+        Some(Entry { data: stored, .. }) if stored.origin.epoch != fresh.origin.epoch => {
+            (None, None)
+        }
         Some(Entry { sequence, data: stored }) => (
             (fresh.items == stored.items && fresh.held == stored.held)
                 .then(|| stored.changed_at.unwrap_or(*sequence)),
@@ -121,6 +125,13 @@ mod tests {
         let (old, new) =
             (Origin { epoch: 1, plan: 90, object: 90 }, Origin { epoch: 2, plan: 1, object: 1 });
         assert_eq!((age(new, Some(old)), age(old, Some(new))), (Age::Newer, Age::Older));
+    }
+
+    #[test]
+    fn a_row_from_before_a_wipe_leaves_no_marks() {
+        let [old, new] = [1, 2].map(|epoch| row(Origin { epoch, plan: 1, object: 1 }, 1));
+        let next = inherit(new, Some(&Entry { sequence: 7, data: old }));
+        assert_eq!((next.changed_at, next.tally_changed_at), (None, None));
     }
 
     #[test]

@@ -20,7 +20,13 @@ use purser_events::{
 };
 use purser_function::{Failure, Outcome};
 
-use crate::{Extractor, NAME, ROWS_AT_ONCE, plans::Plan, rows::Row, tally};
+use crate::{
+    Extractor, NAME, ROWS_AT_ONCE,
+    overtaking::{PAUSE, is_overtaking},
+    plans::Plan,
+    rows::Row,
+    tally,
+};
 
 type Markers = BTreeMap<Gvk, Entry<SourceListed>>;
 
@@ -31,6 +37,13 @@ impl Extractor {
         let stored = bus.newest::<PlanSettled>(&subject::settled(&token(namespace))).await?;
         let Some(plan) = self.plans.current().await?.of(namespace) else { return Ok(()) };
         let Some(markers) = self.markers(&plan).await? else { return Ok(()) };
+
+        if is_overtaking(bus, &plan).await? {
+            return Err(Failure::retry_after(
+                PAUSE,
+                "the objects of a list are still being extracted",
+            ));
+        }
 
         let mut unvisited = self.row_stamps(namespace).await?;
         self.visit_objects(&plan, &mut unvisited).await?;

@@ -1,13 +1,16 @@
 //! Lists a kind, and publishes how the list differs from the bus.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use purser_bus::Stamps;
-use purser_events::watch::DELETED;
+use purser_events::{ObjectRef, watch::DELETED};
 use tokio::task::JoinSet;
 
 use crate::{
-    api::{Error, Page},
+    api::{Error, Page, Query},
     discovery::Served,
+    object::Listed,
     source::{Mode, Source},
 };
 
@@ -19,27 +22,10 @@ pub async fn relist(
     served: Option<&Served>,
     namespace: Option<&str>,
 ) -> Result<String, Error> {
-    // A kind that cannot be listed should cost one request, not a scan as well.
-    let mut next = match served {
-        Some(served) => {
-            Some(source.watcher.api.list(&source.query(served, namespace), None).await?)
-        }
-        None => None,
+    let (version, unlisted) = match served {
+        Some(served) => list(source, served, namespace).await?,
+        None => (String::new(), live_on_bus(source, namespace).await?),
     };
-    let mut unlisted = live_on_bus(source, namespace).await?;
-    let mut version = String::new();
-    while let Some((mut page, served)) = next.zip(served) {
-        // The API server makes the next page while this one is published.
-        let mut ahead = JoinSet::new();
-        if let Some(token) = page.metadata.continue_.take() {
-            let (api, query) = (source.watcher.api.clone(), source.query(served, namespace));
-            ahead.spawn(async move { api.list(&query, Some(token)).await });
-        }
-        publish_changes(source, served, &page, &mut unlisted).await?;
-        version = page.metadata.resource_version.unwrap_or_default();
-        drop(page.items);
-        next = ahead.join_next().await.transpose().map_err(Error::unreachable)?.transpose()?;
-    }
     // Only now is the list complete, so that absence from it proves a deletion.
     if !unlisted.is_empty() {
         publish_deletions(source, namespace, unlisted).await?;
@@ -63,23 +49,86 @@ async fn live_on_bus(source: &Source, namespace: Option<&str>) -> Result<Stamps,
     Ok(live)
 }
 
-async fn publish_changes(
+/// Publishes what has changed. Gives the list's version, and what only the bus has.
+///
+/// After a page without news, the next is asked for as metadata alone, which costs the API server
+/// a fraction. If that shows a change, the same token brings the same page again, whole.
+async fn list(
     source: &Source,
     served: &Served,
-    page: &Page,
-    unlisted: &mut Stamps,
-) -> Result<(), Error> {
-    let resync = matches!(source.mode, Mode::Announce { resync: true, .. });
-    let mut changed = Vec::new();
-    for listed in page.items.iter().flatten().filter_map(|raw| source.read(raw)) {
-        let object = listed.reference(&source.kind);
-        if !unlisted.tick_off(&source.subject_of(&object.key), &object.stamp(false)) || resync {
-            changed.push(async move {
+    namespace: Option<&str>,
+) -> Result<(String, Stamps), Error> {
+    let (api, whole) = (&source.watcher.api, source.query(served, namespace));
+    // A kind that cannot be listed should cost one request, not a scan as well.
+    let mut page = api.list(&whole, None).await?;
+    let mut comparison = Comparison { source, unlisted: live_on_bus(source, namespace).await? };
+    let mut brief_from = None;
+    loop {
+        let mut unchanged = BTreeSet::new();
+        if let Some(token) = brief_from.take() {
+            if comparison.changes(&page, &mut unchanged).is_empty() {
+                page.items = None;
+            } else {
+                page = api.list(&whole, Some(token)).await?;
+            }
+        }
+        let changes = comparison.changes(&page, &mut unchanged);
+        // The API server makes the next page while this one is published.
+        let mut ahead = JoinSet::new();
+        if let Some(token) = page.metadata.continue_.clone() {
+            // After a failure only whole pages are asked for, in case the server has no others.
+            let is_brief = changes.is_empty() && !whole.metadata_only && !source.has_just_failed();
+            brief_from = is_brief.then(|| token.clone());
+            let query = Query { metadata_only: whole.metadata_only || is_brief, ..whole.clone() };
+            let api = api.clone();
+            ahead.spawn(async move { api.list(&query, Some(token)).await });
+        }
+        let mut publishes = Vec::new();
+        for (listed, object) in changes {
+            publishes.push(async move {
                 source.publish(source.event(&listed, object, false, served)).await
             });
         }
+        run_all(publishes).await?;
+        page.items = None;
+        match ahead.join_next().await {
+            Some(next) => page = next.map_err(Error::unreachable)??,
+            None => {
+                return Ok((
+                    page.metadata.resource_version.unwrap_or_default(),
+                    comparison.unlisted,
+                ));
+            }
+        }
     }
-    run_all(changed).await
+}
+
+struct Comparison<'a> {
+    source: &'a Source,
+    unlisted: Stamps,
+}
+
+impl Comparison<'_> {
+    /// The objects of a page that the bus lacks in this state. `unchanged` gathers the subjects of
+    /// the others, as each can be ticked off only once.
+    fn changes<'p>(
+        &mut self,
+        page: &'p Page,
+        unchanged: &mut BTreeSet<String>,
+    ) -> Vec<(Listed<'p>, ObjectRef)> {
+        let (source, mut changes) = (self.source, Vec::new());
+        let resync = matches!(source.mode, Mode::Announce { resync: true, .. });
+        for listed in page.items.iter().flatten().filter_map(|raw| source.read(raw)) {
+            let object = listed.reference(&source.kind);
+            let subject = source.subject_of(&object.key);
+            if self.unlisted.tick_off(&subject, &object.stamp(false)) && !resync {
+                unchanged.insert(subject);
+            } else if !unchanged.contains(&subject) {
+                changes.push((listed, object));
+            }
+        }
+        changes
+    }
 }
 
 async fn publish_deletions(

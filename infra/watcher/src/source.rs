@@ -189,6 +189,10 @@ impl Source {
         Ok(())
     }
 
+    pub fn has_just_failed(&self) -> bool {
+        self.failures.load(Relaxed) > 0
+    }
+
     pub fn query(&self, served: &Served, namespace: Option<&str>) -> Query {
         let (labels, metadata_only) = match &self.mode {
             Mode::Announce { labels, .. } => (labels.clone(), true),

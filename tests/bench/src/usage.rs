@@ -11,6 +11,8 @@ pub struct Usage {
     pub processor: Duration,
     pub resident: u64,
     pub peak_resident: u64,
+    /// The part of `resident` that is the program's file, which the kernel can drop and share.
+    pub mapped: u64,
 }
 
 impl Usage {
@@ -29,6 +31,7 @@ impl Usage {
             processor: TICK * ticks?,
             resident: bytes("VmRSS:")?,
             peak_resident: bytes("VmHWM:")?,
+            mapped: bytes("RssFile:")?,
         })
     }
 }

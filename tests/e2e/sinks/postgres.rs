@@ -97,6 +97,39 @@ async fn a_replace_repairs_its_own_buckets_and_spares_held_targets_and_other_inv
 }
 
 #[tokio::test]
+async fn a_comparison_in_slices_finds_rows_that_have_no_record() {
+    let (stack, sink) = start().await;
+    let names = (0..100).map(|n| format!("app-{n}")).chain(["long".repeat(101)]);
+    let rows = Vec::from_iter(names.map(|name| row(&name, "1", 1)));
+    let compare = async |sequence| {
+        let mut changed = false;
+        for first in (0..=u8::MAX).step_by(16) {
+            let (buckets, held) = (Buckets { first, last: first + 15 }, BTreeSet::new());
+            let is_within = |it: &&SinkRow| bucket("shop", &it.object.name) / 16 == first / 16;
+            let (as_of, rows) = (at(sequence), rows.iter().filter(is_within).cloned().collect());
+            let slice = Operation::Replace { inventory: inventory(), as_of, buckets, rows, held };
+            changed |= sink.changes(slice).await;
+        }
+        changed
+    };
+    assert!(compare(2).await);
+    let (right, fences) =
+        (versions(&stack, "items").await, versions(&stack, "items_purser_fences").await);
+    assert!(!compare(3).await);
+    assert_eq!(versions(&stack, "items_purser_fences").await, fences);
+
+    // Each row gets a twin under its name, and another under a name that no object has.
+    let strays = "INSERT INTO items SELECT inventory_namespace, inventory_name, target_name, source_uid || mark,
+        cluster, resource_namespace, jsonb_set(payload, '{name}', to_jsonb(payload->>'name' || suffix)), now()
+        FROM items, (VALUES ('-twin', ''), ('-other', '-gone')) AS strays(mark, suffix)";
+    for (sequence, loss) in [(4, ""), (5, "; TRUNCATE items_purser_fences")] {
+        stack.sql(&format!("{strays}{loss}")).await;
+        assert!(compare(sequence).await);
+        assert_eq!(versions(&stack, "items").await, right);
+    }
+}
+
+#[tokio::test]
 async fn three_clusters_share_a_table() {
     let (stack, sink) = start().await;
     let names = ["ap", "eu", "us"];

@@ -19,8 +19,10 @@ use super::{
     writer::{Sink, Trouble, Writer, Written},
 };
 
-/// A database is compared in slices of about this many rows, to spare memory.
-const ROWS_PER_SLICE: u64 = 1000;
+/// A database is compared in slices, to spare memory. Each costs NATS a pass over all rows, so they
+/// grow from the first size to the second before there are more than `FEW_SLICES`.
+const ROWS_PER_SLICE: [u64; 2] = [1000, 4000];
+const FEW_SLICES: u64 = 16;
 /// One for each bucket.
 const MAX_SLICES: u64 = 256;
 
@@ -168,7 +170,7 @@ impl Operations {
         let held: BTreeSet<String> = here.map(|(target, _)| target.into()).chain(unread).collect();
         items.retain(|item| !held.contains(&item.target_name));
         dropped.retain(|_, at| at.unwrap_or(entry.sequence) > compared_to);
-        let fence = self.fence(changed_at.unwrap_or(entry.sequence));
+        let fence = self.fence(changed_at.unwrap_or(entry.sequence).min(entry.sequence));
         SinkRow { object, fence, items, held, dropped: dropped.into_keys().collect() }
     }
 
@@ -190,7 +192,8 @@ impl Operations {
 
 /// Equal ranges that together hold every bucket once.
 fn slices_for(rows: u64) -> Vec<Buckets> {
-    let count = rows.div_ceil(ROWS_PER_SLICE).clamp(1, MAX_SLICES).next_power_of_two();
+    let [small, large] = ROWS_PER_SLICE.map(|size| rows.div_ceil(size));
+    let count = small.min(FEW_SLICES).max(large).clamp(1, MAX_SLICES).next_power_of_two();
     let ranges = (0..=u8::MAX).map(|bucket| Buckets::around(bucket, count.try_into().unwrap_or(1)));
     BTreeSet::from_iter(ranges).into_iter().collect()
 }
@@ -209,7 +212,9 @@ mod tests {
 
     #[test]
     fn slices_hold_every_bucket_once() {
-        for (rows, count) in [(0, 1), (1000, 1), (1001, 2), (4200, 8), (u64::MAX, 256)] {
+        for (rows, count) in
+            [(0, 1), (1000, 1), (1001, 2), (4200, 8), (60_000, 16), (100_000, 32), (u64::MAX, 256)]
+        {
             let slices = slices_for(rows);
             let buckets: Vec<u8> =
                 slices.iter().flat_map(|slice| slice.first..=slice.last).collect();

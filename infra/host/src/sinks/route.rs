@@ -195,6 +195,7 @@ impl RouteFeeder {
         in_order.sort_by_key(|delivery| delivery.sequence);
         for delivery in in_order {
             if let Data::RowChanged(row) = &delivery.event.data
+                && row.origin.epoch == self.to.bus.epoch()
                 && row.origin.plan <= *plan
                 && row.changed_at.unwrap_or(delivery.sequence) > known(row)
             {

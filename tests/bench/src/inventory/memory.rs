@@ -55,8 +55,14 @@ async fn measure(site: &Site, most_mebibytes: u64, changes: usize) -> Result<()>
         "Peak memory at {} objects (sync {synced}, restart {restarted}, comparison {compared})",
         site.count
     );
-    let (at_end, target) =
-        (format!("{} at the end", mebibytes(second.resident)), format!("{most_mebibytes} MiB"));
+    let (at_end, target) = (
+        format!(
+            "{} at the end, {} of it code",
+            mebibytes(second.resident),
+            mebibytes(second.mapped)
+        ),
+        format!("{most_mebibytes} MiB"),
+    );
     figures::row(&work, &mebibytes(peak), "", &at_end, &target, peak <= most_mebibytes << 20);
     Ok(())
 }
