@@ -44,7 +44,7 @@ test-full: quick-tiers
 bench: small release
     {{ small_cargo }} --package purser-empty-lambda
     cargo build --release {{ workspace }} --bin purser-bench
-    just measure migrate release
+    for name in extraction inventory bytes memory idle launch schedules transfer history migrate; do just measure "$name" release; done
     just measure cold-start small
     just measure model release
 

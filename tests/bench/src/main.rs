@@ -20,8 +20,7 @@ use purser_stack::Tools;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const USAGE: &str = "usage: purser-bench migrate|cold-start|extraction|launch|schedules|transfer|history|model|simulation; \
-    PURSER_BIN names the purser";
+const USAGE: &str = "usage: purser-bench NAME, with a name from docs/performance.md; PURSER_BIN names the purser";
 
 #[tokio::main]
 async fn main() -> Result<()> {

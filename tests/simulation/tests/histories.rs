@@ -131,12 +131,12 @@ fn a_scan_that_ends_early_is_noticed() {
 
 #[test]
 fn a_name_that_is_given_twice_is_noticed() {
-    is_noticed(Job::Backup, Sabotage::NamesAreNotUnique, Check::OneBackupPerSlot, 0);
+    is_noticed(Job::Backup, Sabotage::NamesAreNotUnique, Check::OneBackupPerSlot, 1);
 }
 
 #[test]
 fn retention_that_is_off_by_one_is_noticed() {
-    is_noticed(Job::Backup, Sabotage::RetentionIsOffByOne, Check::KeptSnapshotStays, 0);
+    is_noticed(Job::Backup, Sabotage::RetentionIsOffByOne, Check::KeptSnapshotStays, 3);
 }
 
 #[test]
