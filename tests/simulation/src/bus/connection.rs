@@ -52,8 +52,10 @@ fn publish(world: &mut World, outgoing: Outgoing, epoch: u64) -> Result<u64, Bus
     }
     let sequence = world.streams.append(message.clone(), schedule);
     world.note(|| {
-        let data = message.event().map(|event| serde_json::json!(event.data).to_string());
-        format!("  {sequence} {:.700}", data.unwrap_or_default())
+        let mut data = serde_json::json!(message.event().ok().map(|event| event.data));
+        // A probe measures it by the real clock.
+        data.as_object_mut().map(|fields| fields.remove("latencyMs"));
+        format!("  {sequence} {:.700}", data.to_string())
     });
     Ok(sequence)
 }
