@@ -31,7 +31,11 @@ impl ProbeFeeder {
         };
         let subject = subject::probed(&key_token(&request.asker));
         let last = self.bus.newest::<ProbeFinished>(&subject).await?;
-        if last.as_ref().is_some_and(|last| last.data.request > delivery.sequence) {
+        // An answer from before a wipe may name any sequence, so the later request must be there.
+        if last.as_ref().is_some_and(|last| last.data.request > delivery.sequence)
+            && self.bus.newest_sequence(&subject::probe(&key_token(&request.asker))).await?
+                > delivery.sequence
+        {
             return Ok(());
         }
         let mut start = Instant::now();
@@ -53,7 +57,8 @@ impl ProbeFeeder {
             failure: failure.clone(),
         };
         if last.as_ref().is_none_or(|last| {
-            (last.data.request, &last.data.failure) != (finished.request, &failure)
+            (last.data.request, &last.data.inputs, &last.data.failure)
+                != (finished.request, &finished.inputs, &failure)
         }) {
             let replaces = Entry::sequence_of(last.as_ref());
             self.bus.publish(&Event::new(self.writer.name, finished), Some(replaces)).await?;
