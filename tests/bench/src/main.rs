@@ -20,7 +20,8 @@ use purser_stack::Tools;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const USAGE: &str = "usage: purser-bench NAME, with a name from docs/performance.md; PURSER_BIN names the purser";
+const USAGE: &str =
+    "usage: purser-bench NAME, with a name from docs/performance.md; PURSER_BIN names the purser";
 
 #[tokio::main]
 async fn main() -> Result<()> {

@@ -210,7 +210,7 @@ impl<'a> Volume<'a> {
             };
             self.assert_right_bytes(success, &folder);
         };
-        run_some_at_once(3, successes.iter().map(|it| restore(it))).await;
+        run_some_at_once(3, successes.iter().map(restore)).await;
     }
 
     /// Each file is as it was at some time while the Snapshot ran.
