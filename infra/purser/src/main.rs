@@ -213,7 +213,11 @@ fn block_on(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Res
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but needs no cmake")]
     // It fails only if a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let runtime = tokio::runtime::Runtime::new()?;
+    // Unoptimised, a reconciler's futures need more than the usual 2 MiB. Unused pages cost nothing.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(8 << 20)
+        .build()?;
     let result = runtime.block_on(work);
     // A name lookup that hangs on a blocking thread must not delay the exit.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
