@@ -201,7 +201,7 @@ async fn history_explains_a_backup_and_can_be_replayed() {
         ensure!(
             steps("--object snapshot/shop/waiting")
                 .await
-                .contains("mover-launcher would write the")
+                .contains("mover-launcher would create ConfigMap")
         );
         Ok(())
     })
