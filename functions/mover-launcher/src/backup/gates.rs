@@ -69,7 +69,7 @@ impl<'a> Planner<'a> {
             Vec::from_iter(self.observed.home.give_up_turn())
         });
         if self.status.phase == Some(SnapshotPhase::Pending) {
-            actions.extend(self.observed.hook_records.release(self.snapshot));
+            actions.extend(self.observed.hook_records.give_back(self.snapshot));
         }
         actions
     }
@@ -118,6 +118,10 @@ impl<'a> Planner<'a> {
         }
         access.show(&mut self.conditions);
         self.conditions.reconciling("Starting", "every gate is passed");
+        if self.has_outdated_record(policy, &recipe.hooks) {
+            // Staying Pending gives it back.
+            return Ok(vec![self.wake_now()]);
+        }
         let is_announced = announced == Some(&resolved);
         (self.status.phase, self.status.resolved) = (Some(SnapshotPhase::Running), Some(resolved));
         let intent = match self.hook_intent(policy, &recipe.hooks, access.site.namespace.as_ref()) {

@@ -15,13 +15,15 @@ use purser_backup_api::snapshot::{HookCount, HooksStatus};
 use purser_backup_api::{Obstacle, Snapshot, SnapshotPolicy};
 use purser_function::Failure;
 use purser_mover_runs::digest;
-use purser_reconcile::{Action, Cluster, Stored};
+use purser_reconcile::{Action, Address, Cluster, Stored};
 use serde_json::json;
 
 use super::{Planner, label};
 
 const HOLDER_KEY: &str = "snapshot";
 const HOOKS_KEY: &str = "hooks";
+/// It changes the record's version, so that of a start and a giving back only one succeeds.
+const LAST_USE: &str = "purser.dev/last-use";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HookRecords {
@@ -37,6 +39,14 @@ fn name(policy: &Stored<SnapshotPolicy>) -> String {
 
 fn is_held_by(record: &ConfigMap, snapshot: &Stored<Snapshot>) -> bool {
     record.labels().get(HOOKS_LABEL).is_some_and(|uid| uid == snapshot.uid())
+}
+
+fn mark(record: &ConfigMap, value: &str) -> Action {
+    Action::PatchMetadata {
+        object: Address::of_object(record),
+        resource_version: record.resource_version().unwrap_or_default(),
+        patch: json!({ "annotations": { LAST_USE: value } }),
+    }
 }
 
 impl HookRecords {
@@ -71,9 +81,34 @@ impl HookRecords {
     pub(super) fn release(&self, snapshot: &Stored<Snapshot>) -> Vec<Action> {
         self.all.iter().filter(|record| is_held_by(record, snapshot)).map(Action::delete).collect()
     }
+
+    /// [`Self::release`] for a Snapshot that is Pending, and may yet start with this record.
+    pub(super) fn give_back(&self, snapshot: &Stored<Snapshot>) -> Vec<Action> {
+        let own = self.all.iter().filter(|record| is_held_by(record, snapshot));
+        own.flat_map(|record| [mark(record, "given back"), Action::delete(record)]).collect()
+    }
+
+    /// It must come before the status that starts the Snapshot.
+    pub(super) fn take_up(&self, snapshot: &Stored<Snapshot>, uid: &str) -> Option<Action> {
+        let record = self.all.iter().find(|it| it.metadata.uid.as_deref() == Some(uid))?;
+        Some(mark(record, snapshot.meta.resource_version.as_deref().unwrap_or_default()))
+    }
 }
 
 impl Planner<'_> {
+    /// Whether the policy's hooks were edited since this Snapshot copied them.
+    pub(super) fn has_outdated_record(
+        &self,
+        policy: &Stored<SnapshotPolicy>,
+        hooks: &Hooks,
+    ) -> bool {
+        let wanted = self.new_record(policy, hooks, None);
+        self.observed.hook_records.of(policy).is_some_and(|record| {
+            is_held_by(record, self.snapshot)
+                && (&record.data, record.immutable) != (&wanted.data, wanted.immutable)
+        })
+    }
+
     /// What to put in the status before the first hook, or else what must be done before that.
     pub(super) fn hook_intent(
         &self,
@@ -88,9 +123,7 @@ impl Planner<'_> {
         let Some(record) = self.observed.hook_records.of(policy) else {
             return Err(vec![Action::create(&wanted), self.wake_now()]);
         };
-        if !is_held_by(record, self.snapshot)
-            || (&record.data, record.immutable) != (&wanted.data, wanted.immutable)
-        {
+        if !is_held_by(record, self.snapshot) {
             return Err(vec![Action::delete(record), self.wake_now()]);
         }
         Ok(Some(HooksStatus {

@@ -86,12 +86,20 @@ impl Observed {
             wake: None,
             is_closed: false,
         };
-        let actions = planner.decide();
+        let mut actions = planner.decide();
         let marks = planner.marks();
 
         let Planner { mut status, conditions, wake, .. } = planner;
         status.observed_generation = Some(snapshot.generation());
         status.conditions = conditions.to_vec();
+        // What was read after the Snapshot may belong to a later step, and must then stay.
+        if actions.iter().any(|it| matches!(it, Action::Delete { .. }))
+            && let confirmation @ Action::Confirm { .. } = snapshot.guard(&status)
+        {
+            actions.insert(0, confirmation);
+        }
+        let starting = status.hooks.as_ref().filter(|_| snapshot.status.hooks.is_none());
+        let record = starting.and_then(|it| self.hook_records.take_up(snapshot, &it.record_uid));
         // The timer leads, so that it is set even if the API server refuses what follows.
         let timer = wake.map(|at| Action::SetTimer { object: snapshot.key(), at });
         let actions = timer.into_iter().chain(actions).collect();
@@ -104,7 +112,7 @@ impl Observed {
         // The finalizer is on before any data exists, and the status holds a result before its
         // mailbox goes.
         let rest = write_status_then(snapshot, status, |it| &mut it.conditions, actions, now);
-        marks.into_iter().chain(rest).collect()
+        marks.into_iter().chain(record).chain(rest).collect()
     }
 }
 

@@ -234,6 +234,33 @@ fn only_the_unchanged_policy_stands_in_for_a_lost_record() {
 }
 
 #[test]
+fn a_stalled_plan_cannot_take_the_record_from_a_snapshot_that_has_started() {
+    let order = |scene: &Scene| {
+        let plan = pretend::unrefused(&scene.seen.plan(&MoverSettings::default(), scene.now));
+        let of_record = |object: &purser_reconcile::Address| object.name.contains("hooks");
+        Vec::from_iter(plan.iter().filter_map(|action| match action {
+            Action::WriteStatus { .. } | Action::Confirm { .. } => Some("guard"),
+            Action::PatchMetadata { object, .. } if of_record(object) => Some("mark"),
+            Action::Delete { object, .. } if of_record(object) => Some("delete"),
+            _ => None,
+        }))
+    };
+    let mut scene = started(&[http("freeze")]);
+    let status = &mut scene.seen.snapshot.status;
+    (status.started_at, status.hooks, status.job) = (None, None, None);
+    (scene.seen.home.jobs, scene.seen.home.pods) = Default::default();
+    assert_eq!(order(&scene), ["mark", "guard"]);
+
+    // Both from Running, and from a Pending that needs no new status.
+    let record = scene.seen.hook_records.all.clone();
+    scene.seen.sites.clear();
+    assert_eq!(order(&scene), ["guard", "mark", "delete"]);
+    scene.settle();
+    scene.seen.hook_records.all = record;
+    assert_eq!(order(&scene), ["guard", "mark", "delete"]);
+}
+
+#[test]
 fn a_record_whose_holder_has_gone_is_replaced() {
     let mut scene = with(&[http("freeze")], &[]);
     let mut left = started(&[]).seen.hook_records.all;

@@ -207,6 +207,8 @@ impl Scene {
                 seen.snapshot.meta = from(merged(json!(seen.snapshot.meta), patch));
                 return true;
             }
+            Action::Confirm { .. } => return false,
+            Action::PatchMetadata { object, .. } if object.kind == "ConfigMap" => return true,
             Action::PatchMetadata { object, patch, .. } => {
                 self.edit_claim(&object.name, &json!({ "metadata": patch }));
             }
