@@ -147,7 +147,10 @@ impl Worker {
             let error = match &handled.outcome {
                 Ok(()) => Some(None),
                 Err(Failure::Permanent { cause }) => Some(Some(cause.as_str())),
-                // All attempts have one span id, so only the last is told.
+                // A newer event may replace this one, and what it wrote needs its parent span.
+                Err(Failure::Retry { cause, .. }) if position(message).1 == 1 => {
+                    Some(Some(cause.as_str()))
+                }
                 Err(Failure::Retry { .. }) => None,
             };
             if let Some(error) = error {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use futures::{StreamExt, stream};
-use purser_bus::within_span;
-use purser_events::{Data, Event, ObjectKey};
+use purser_bus::{current_span, within_span};
+use purser_events::{Data, Event, ObjectKey, TraceParent};
 use purser_function::{Delivery, Failure, Function, Handled, Manifest, Outcome, Step, async_trait};
 use tracing::Instrument;
 
@@ -38,34 +38,30 @@ impl<R: Reconciler> Reconciling<R> {
         }
     }
 
-    async fn reconcile(
+    /// The executor still has its notices to give.
+    async fn reconcile<'a>(
         &self,
-        (key, event): (&ObjectKey, &Event),
+        (key, event): (&'a ObjectKey, &'a Event),
         observed_with_others: Option<R::Observed>,
         plans: usize,
-        world: &World,
-    ) -> (ObjectKey, Outcome) {
-        let work = async {
-            let mut executor =
-                Executor::new(world, self.name).because_of(event, key).putting_off_notices();
-            let attempts = async {
-                if let Some(observed) = observed_with_others
-                    && self.act(observed, plans, &mut executor, world).await.is_ok()
-                {
-                    return Ok(());
-                }
-                let observed = self.reconciler.observe(key, world).await?;
-                self.act(observed, plans, &mut executor, world).await
-            };
-            let outcome = attempts.await;
-            executor.catch_up().await;
-            outcome
+        world: &'a World,
+    ) -> (&'a ObjectKey, Outcome, Executor<'a>) {
+        let mut executor =
+            Executor::new(world, self.name).because_of(event, key).putting_off_notices();
+        let attempts = async {
+            if let Some(observed) = observed_with_others
+                && self.act(observed, plans, &mut executor, world).await.is_ok()
+            {
+                return Ok(());
+            }
+            let observed = self.reconciler.observe(key, world).await?;
+            self.act(observed, plans, &mut executor, world).await
         };
         let span = tracing::info_span!("reconcile", event_id = event.id, object = %key);
         let start = Instant::now();
-        let outcome = within_span(event.span_in(self.name), work).instrument(span).await;
+        let outcome = within_span(event.span_in(self.name), attempts).instrument(span).await;
         self.reconciler.note(key, &outcome, start.elapsed());
-        (key.clone(), outcome)
+        (key, outcome, executor)
     }
 
     async fn act(
@@ -77,7 +73,13 @@ impl<R: Reconciler> Reconciling<R> {
     ) -> Outcome {
         loop {
             let actions = self.reconciler.plan(&observed, world.cluster.now());
-            let (outcome, done) = (executor.run(actions).await, executor.take_done());
+            let is_another =
+                |own: &TraceParent| current_span().is_none_or(|it| it.trace != own.trace);
+            let outcome = match self.reconciler.trace(&observed).filter(is_another) {
+                Some(own) => within_span(own, executor.run(actions)).await,
+                None => executor.run(actions).await,
+            };
+            let done = executor.take_done();
             self.reconciler.count(&observed, &done);
             plans = plans.saturating_sub(1);
             if outcome.is_err() || plans == 0 {
@@ -122,15 +124,21 @@ impl<R: Reconciler> Function for Reconciling<R> {
         let plans = if causes.len() <= CONCURRENCY { MAX_PLANS } else { 1 };
         let work =
             causes.iter().map(|it| self.reconcile(*it, together.remove(it.0), plans, &world));
-        let outcomes: BTreeMap<_, _> =
+        let ends: Vec<_> =
             stream::iter(Vec::from_iter(work)).buffer_unordered(CONCURRENCY).collect().await;
-        let served = causes.iter().filter(|(key, _)| outcomes.get(*key).is_some_and(Result::is_ok));
+        let (mut outcomes, mut notices) = (BTreeMap::new(), Vec::new());
+        for (key, outcome, executor) in ends {
+            outcomes.insert(key, outcome);
+            notices.push(executor.catch_up());
+        }
+        stream::iter(notices).buffer_unordered(CONCURRENCY).collect::<()>().await;
+        let served = causes.iter().filter(|(key, _)| outcomes.get(key).is_some_and(Result::is_ok));
         self.backlog.note_served(served.copied(), seen_until);
 
         let outcome_of = |keys: Vec<ObjectKey>| {
             keys.iter().filter_map(|key| outcomes.get(key)).cloned().fold(Ok(()), worse)
         };
-        affected.into_iter().map(|keys| keys.and_then(outcome_of).into()).collect()
+        affected.iter().cloned().map(|keys| keys.and_then(outcome_of).into()).collect()
     }
 
     async fn preview(&self, delivery: &Delivery) -> Result<Vec<Step>, Failure> {
