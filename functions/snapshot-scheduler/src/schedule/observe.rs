@@ -22,6 +22,8 @@ const LEAST_TOGETHER: usize = 4;
 /// Their names must fit a URL.
 const MOST_TOGETHER: usize = 128;
 const READS_AT_ONCE: usize = 8;
+/// For this many, it is cheaper to list all schedules and policies of the namespace.
+const LEAST_FOR_LISTS: usize = 100;
 
 pub struct Observed {
     pub(crate) schedule: Stored<SnapshotSchedule>,
@@ -65,23 +67,39 @@ impl Observed {
             }
         }
         let mut all = Vec::new();
-        for (namespace, names) in &namespaces {
-            for names in names.chunks(MOST_TOGETHER).filter(|it| it.len() >= LEAST_TOGETHER) {
-                all.extend(Self::read_group(namespace, names, cluster).await.unwrap_or_default());
+        for (namespace, names) in namespaces.iter().filter(|it| it.1.len() >= LEAST_TOGETHER) {
+            let mut found = Self::each_with_policies(namespace, names, cluster).await;
+            while let Some(rest) = found.as_mut().ok().filter(|it| !it.is_empty()) {
+                let group = rest.split_off(rest.len().saturating_sub(MOST_TOGETHER));
+                all.extend(Self::read_group(namespace, group, cluster).await.unwrap_or_default());
             }
         }
         all
     }
 
-    async fn read_group(
+    async fn each_with_policies(
         namespace: &str,
         names: &[&str],
         cluster: &Cluster,
     ) -> Result<Vec<Self>, Failure> {
-        let reads = names.iter().map(|name| Self::with_policies(namespace, name, cluster));
-        let found: Vec<_> =
-            stream::iter(Vec::from_iter(reads)).buffered(READS_AT_ONCE).try_collect().await?;
-        let mut group = Vec::from_iter(found.into_iter().flatten());
+        if names.len() < LEAST_FOR_LISTS {
+            let reads = names.iter().map(|name| Self::with_policies(namespace, name, cluster));
+            let found: Vec<_> =
+                stream::iter(Vec::from_iter(reads)).buffered(READS_AT_ONCE).try_collect().await?;
+            return Ok(found.into_iter().flatten().collect());
+        }
+        let schedules = cluster.load_all::<SnapshotSchedule>(namespace, "").await?;
+        let policies = cluster.load_all(namespace, "").await?;
+        let wanted = schedules.into_iter().filter(|it| names.contains(&it.name()));
+        Ok(wanted.map(|schedule| Self::picking(schedule, &policies)).collect())
+    }
+
+    async fn read_group(
+        namespace: &str,
+        mut group: Vec<Self>,
+        cluster: &Cluster,
+    ) -> Result<Vec<Self>, Failure> {
+        let names = Vec::from_iter(group.iter().map(|it| it.schedule.name()));
         let keys = group.iter().flat_map(Self::repository_keys).collect();
         let repositories = load_repositories(keys, cluster).await?;
         let theirs = scheduled_by(&format!("{SCHEDULE_LABEL} in ({})", names.join(",")));
@@ -108,14 +126,20 @@ impl Observed {
         cluster: &Cluster,
     ) -> Result<Option<Self>, Failure> {
         let Some(schedule) = cluster.load(namespace, name).await? else { return Ok(None) };
-        let mut it = Self { schedule, policies: vec![], repositories: vec![], snapshots: vec![] };
-        let Ok(rota) = Rota::of(&it.schedule) else { return Ok(Some(it)) };
-        it.policies = match &rota.policies {
-            PolicyChoice::Named(name) => Vec::from_iter(cluster.load(namespace, name).await?),
-            _ => cluster.load_all(namespace, "").await?,
+        let policies = match Rota::of(&schedule).map(|rota| rota.policies) {
+            Ok(PolicyChoice::Named(name)) => Vec::from_iter(cluster.load(namespace, &name).await?),
+            Ok(_) => cluster.load_all(namespace, "").await?,
+            Err(_) => Vec::new(),
         };
-        it.policies.retain(|policy| rota.policies.picks(policy) != Ok(false));
-        Ok(Some(it))
+        Ok(Some(Self::picking(schedule, &policies)))
+    }
+
+    fn picking(schedule: Stored<SnapshotSchedule>, policies: &[Stored<SnapshotPolicy>]) -> Self {
+        let picked = |rota: Rota| {
+            policies.iter().filter(|it| rota.policies.picks(it) != Ok(false)).cloned().collect()
+        };
+        let policies = Rota::of(&schedule).map(picked).unwrap_or_default();
+        Self { schedule, policies, repositories: vec![], snapshots: vec![] }
     }
 
     fn repository_keys(&self) -> BTreeSet<RepositoryKey> {
