@@ -14,6 +14,9 @@ use crate::{
 /// How long the news of a removal is kept. Whoever misses it is put right by the next full list.
 pub(crate) const TOMBSTONE_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// An event of our own has named its type by then.
+const HEAD_BYTES: usize = 160;
+
 /// The `data` of one event type.
 pub trait Payload: Serialize + DeserializeOwned + JsonSchema + Into<Data> {
     /// The CloudEvents `type`.
@@ -107,17 +110,36 @@ impl Event {
 
     /// Unknown attributes and fields are ignored, so that an older reader takes newer events.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let quick = Self::decode_as::<watch::ObjectChanged>(bytes);
+        if let Some(event) = quick.or_else(|| Self::decode_as::<row::RowChanged>(bytes)) {
+            return Ok(event);
+        }
         let wire: Wire<&RawValue> = serde_json::from_slice(bytes).map_err(DecodeError::Envelope)?;
         if wire.specversion != "1.0" {
             return Err(DecodeError::SpecVersion(wire.specversion.into()));
         }
-        Ok(Self {
-            data: Data::decode(&wire.event_type, wire.data)?,
-            id: wire.id.into(),
-            source: wire.source.into(),
-            time: wire.time.unwrap_or_default(),
-            traceparent: wire.traceparent.and_then(|it| it.as_str()?.parse().ok()),
-        })
+        let data = Data::decode(&wire.event_type, wire.data)?;
+        Ok(wire.into_event(|_| data))
+    }
+
+    /// One pass in place of two, for the types that come by the thousand. It names no fault.
+    fn decode_as<P: Payload>(bytes: &[u8]) -> Option<Self> {
+        let head = str::from_utf8(bytes.get(..HEAD_BYTES)?).ok()?;
+        let text = str::from_utf8(head.contains(P::TYPE).then_some(bytes)?).ok()?;
+        let wire: Wire<P> = serde_json::from_str(text).ok()?;
+        (wire.specversion == "1.0" && wire.event_type == P::TYPE).then(|| wire.into_event(P::into))
+    }
+}
+
+impl<D> Wire<'_, D> {
+    fn into_event(self, data: impl FnOnce(D) -> Data) -> Event {
+        Event {
+            data: data(self.data),
+            id: self.id.into(),
+            source: self.source.into(),
+            time: self.time.unwrap_or_default(),
+            traceparent: self.traceparent.and_then(|it| it.as_str()?.parse().ok()),
+        }
     }
 }
 

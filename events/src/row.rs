@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use crate::{
     ObjectKey, Payload,
     envelope::TOMBSTONE_LIFETIME,
-    subject::{self, key_token, token},
+    subject::{self, ANY, key_token, token},
 };
 
 /// One object as one Target sees it, in the shape and key order of every export.
@@ -57,6 +57,16 @@ pub fn bucket_token(bucket: u8) -> String {
 pub fn subject_of(namespace: &str, object: &ObjectKey) -> String {
     let bucket = bucket_token(bucket(&object.namespace, &object.name));
     subject::row(&token(namespace), &bucket, &key_token(object))
+}
+
+/// Matches all rows in the inventories of `namespace`.
+pub fn all_of(namespace: &str) -> String {
+    subject::row(&token(namespace), ANY, ANY)
+}
+
+/// Matches the rows of one bucket in the inventories of `namespace`.
+pub fn bucket_of(namespace: &str, bucket: u8) -> String {
+    subject::row(&token(namespace), &bucket_token(bucket), ANY)
 }
 
 /// What a row was made from: the sequences of a plan and of an object event, in one bus epoch.

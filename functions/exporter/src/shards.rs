@@ -11,8 +11,7 @@ use purser_bus::{Bus, BusError, Entry};
 use purser_events::{
     clock, go_json,
     plan::PlanChanged,
-    row::{Item, RowChanged},
-    subject::{self, ANY, token},
+    row::{self, Item, RowChanged},
 };
 use purser_inventory_api::NamespaceShard;
 use sha2::{Digest, Sha256};
@@ -48,7 +47,7 @@ impl Shards {
             Some(summed) if summed.rests_until > start => return Ok(Err(summed.rests_until)),
             _ => {}
         }
-        let rows = bus.all::<RowChanged>(vec![subject::row(&token(name), ANY, ANY)]).await?;
+        let rows = bus.all::<RowChanged>(vec![row::all_of(name)]).await?;
         let shards = sum(&plan.data, rows.values().flat_map(|row| &row.data.items));
         let rest = clock::now().duration_since(start).saturating_mul(REST);
         let rests_until = start.checked_add(rest).unwrap_or(start);

@@ -19,7 +19,6 @@ use purser_install::Job;
 use purser_inventory_api::Install;
 use purser_reconcile::{Action, Executor, World};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::{
     plan::Observed,
@@ -190,7 +189,7 @@ fn is_inbox(subject: &str) -> bool {
 }
 
 fn digest(text: &str) -> String {
-    format!("{:.32}", hex::encode(Sha256::digest(text)))
+    purser_events::short_digest(text, 32)
 }
 
 fn accepted(record: &TriggerAccepted, is_repeat: bool, span: Option<TraceParent>) -> Value {

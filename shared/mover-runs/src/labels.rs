@@ -11,7 +11,6 @@ use purser_events::ObjectKey;
 use purser_events::watch::ResourceChanged;
 use purser_function::{Failure, Watch};
 use purser_reconcile::{Cluster, Custom, Stored, gvk_of, key_of};
-use sha2::{Digest, Sha256};
 
 use crate::Site;
 use crate::rights::reference;
@@ -203,5 +202,5 @@ pub async fn orphans_of<K: Custom>(
 
 /// Ten hex digits, for use in a name or a label.
 pub fn digest(text: &str) -> String {
-    hex::encode(Sha256::digest(text)).chars().take(10).collect()
+    purser_events::short_digest(text, 10)
 }
