@@ -84,6 +84,14 @@ async fn expect_marker(bus: &Bus, kind: &Gvk, wanted: impl Fn(&ListResult) -> bo
     .await
 }
 
+async fn expect_list_after(bus: &Bus, marker: u64) {
+    eventually("another list", async || {
+        ensure!(expect_marker(bus, &goose(), is_complete).await > marker);
+        Ok(())
+    })
+    .await;
+}
+
 fn is_complete(result: &ListResult) -> bool {
     matches!(result, ListResult::Complete { .. })
 }
@@ -177,11 +185,7 @@ async fn after_its_own_downtime_it_publishes_only_the_differences() {
     let stranger = subject::object(&kind_token(&goose()), "default", "stranger");
     bus.jetstream().publish(stranger, "not an event".into()).await.must().await.must();
     purser.start().await.must();
-    eventually("a second list", async || {
-        ensure!(expect_marker(&bus, &goose(), is_complete).await > first_list);
-        Ok(())
-    })
-    .await;
+    expect_list_after(&bus, first_list).await;
     let all = bus.all::<ObjectChanged>(vec![subject::object(ANY, ANY, ANY)]).await.must();
     let news = all.values().filter(|entry| entry.sequence > before);
     let news = Vec::from_iter(news.map(|it| (it.data.object.key.name.as_str(), it.data.deleted)));
@@ -196,16 +200,47 @@ async fn after_its_own_downtime_it_publishes_only_the_differences() {
             stack.patch("Goose", "default", "g515", json!({"spec": {"honks": honks}})).await;
         }
         purser.start().await.must();
-        eventually("another list", async || {
-            ensure!(expect_marker(&bus, &goose(), is_complete).await > listed);
-            Ok(())
-        })
-        .await;
+        expect_list_after(&bus, listed).await;
         let all = bus.all::<ObjectChanged>(vec![subject::object(ANY, ANY, ANY)]).await.must();
         let news = all.values().filter(|entry| entry.sequence > before);
         let news = news.map(|it| json!(it.data.body)["spec"]["honks"].as_u64());
         assert_eq!(Vec::from_iter(news), Vec::from_iter(honks.map(Some)));
     }
+}
+
+#[tokio::test]
+async fn history_gets_every_change_once_and_only_the_start_of_a_long_list() {
+    let stack = TestStack::start(&[Part::Crds, Part::Nats]).await;
+    let purser = stack.purser(&["watcher"]);
+    apply_crd(&stack, "first").await;
+    for some in Vec::from_iter((0..1020).map(|n| format!("g{n:04}"))).chunks(20) {
+        let creations = some.iter().map(|name| create_goose(&stack, "default", name, "{}"));
+        futures::future::join_all(creations).await;
+    }
+    purser.start().await.must();
+    let bus = bus_of(&stack).await;
+    purser.terminate().await.must();
+    // As earlier releases made the stream.
+    let stream = bus.jetstream().get_stream("OBJECTS").await.must();
+    let mut config = stream.cached_info().config.clone();
+    let copies = json!({"src": "purser.obj.>", "dest": "purser.history.obj.>"});
+    config.republish = serde_json::from_value(copies).must();
+    bus.jetstream().update_stream(config).await.must();
+
+    purser.start().await.must();
+    assert_eq!(collect(&stack, [goose()]).await.epoch(), bus.epoch());
+    expect_marker(&bus, &goose(), is_complete).await;
+    assert_eq!(objects(&bus, &goose()).await.must().len(), 1020);
+    create_goose(&stack, "default", "late", "{}").await;
+    eventually_eq("the copies", (1001, true), async || {
+        let (mut scan, mut subjects) =
+            (bus.scan(vec!["purser.history.obj.*.*.*".into()], 0).await?, Vec::new());
+        while let Some(page) = scan.next_page().await? {
+            subjects.extend(page.into_iter().map(|it| it.subject));
+        }
+        Ok((subjects.len(), subjects.last().is_some_and(|it| it.ends_with(".late"))))
+    })
+    .await;
 }
 
 #[tokio::test]

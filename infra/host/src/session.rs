@@ -135,6 +135,11 @@ impl Connection {
         }
         let epoch = streams::current_epoch(&jetstream).await?;
         let epoch = epoch.ok_or_else(|| BusError::unavailable("its streams are being made"))?;
+        if !self.streams.await_streams
+            && let Err(error) = streams::upgrade(&jetstream).await
+        {
+            tracing::warn!(%error, "HISTORY will get each object twice; let purser update OBJECTS");
+        }
         if let Some(replicas) = self.streams.stream_replicas {
             streams::replicate(&jetstream, replicas.into()).await?;
         }

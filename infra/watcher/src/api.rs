@@ -11,7 +11,8 @@ use purser_bus::BusError;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-const PAGE_SIZE: u32 = 500;
+/// Two pages are in memory at once, each in several copies.
+const PAGE_SIZE: u32 = 250;
 
 /// Whatever the error, the kind is listed again. The variants differ in what is reported.
 #[derive(Debug, thiserror::Error)]

@@ -11,7 +11,7 @@ use k8s_openapi::{
 use kube::{Api, api::PostParams};
 use tokio::time::{Instant, sleep, timeout};
 
-const LEASE_NAME: &str = "purser-watcher";
+pub const LEASE_NAME: &str = "purser-watcher";
 /// A rival waits this long for a lease that is not renewed.
 const DURATION_SECONDS: u8 = 20;
 /// The holder stops well before that.

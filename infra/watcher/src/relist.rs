@@ -1,7 +1,5 @@
 //! Lists a kind, and publishes how the list differs from the bus.
 
-use std::collections::BTreeSet;
-
 use futures::{StreamExt, TryStreamExt, stream};
 use purser_bus::Stamps;
 use purser_events::{ObjectRef, watch::DELETED};
@@ -64,15 +62,12 @@ async fn list(
     let mut comparison = Comparison { source, unlisted: live_on_bus(source, namespace).await? };
     let mut brief_from = None;
     loop {
-        let mut unchanged = BTreeSet::new();
-        if let Some(token) = brief_from.take() {
-            if comparison.changes(&page, &mut unchanged).is_empty() {
-                page.items = None;
-            } else {
-                page = api.list(&whole, Some(token)).await?;
-            }
+        if let Some(token) = brief_from.take()
+            && comparison.has_changes(&page)
+        {
+            page = api.list(&whole, Some(token)).await?;
         }
-        let changes = comparison.changes(&page, &mut unchanged);
+        let changes = comparison.tick_off(&page);
         // The API server makes the next page while this one is published.
         let mut ahead = JoinSet::new();
         if let Some(token) = page.metadata.continue_.clone() {
@@ -109,25 +104,33 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// The objects of a page that the bus lacks in this state. `unchanged` gathers the subjects of
-    /// the others, as each can be ticked off only once.
-    fn changes<'p>(
-        &mut self,
-        page: &'p Page,
-        unchanged: &mut BTreeSet<String>,
-    ) -> Vec<(Listed<'p>, ObjectRef)> {
-        let (source, mut changes) = (self.source, Vec::new());
-        let resync = matches!(source.mode, Mode::Announce { resync: true, .. });
-        for listed in page.items.iter().flatten().filter_map(|raw| source.read(raw)) {
-            let object = listed.reference(&source.kind);
-            let subject = source.subject_of(&object.key);
-            if self.unlisted.tick_off(&subject, &object.stamp(false)) && !resync {
-                unchanged.insert(subject);
-            } else if !unchanged.contains(&subject) {
+    fn has_changes(&self, page: &Page) -> bool {
+        self.objects(page).any(|(_, object, subject)| !self.is_known(&object, &subject))
+    }
+
+    /// Gives the objects of a page that the bus lacks in this state.
+    fn tick_off<'p>(&mut self, page: &'p Page) -> Vec<(Listed<'p>, ObjectRef)> {
+        let mut changes = Vec::new();
+        for (listed, object, subject) in Vec::from_iter(self.objects(page)) {
+            if !self.is_known(&object, &subject) {
                 changes.push((listed, object));
             }
+            self.unlisted.remove(&subject);
         }
         changes
+    }
+
+    fn objects<'p>(&self, page: &'p Page) -> impl Iterator<Item = (Listed<'p>, ObjectRef, String)> {
+        page.items.iter().flatten().filter_map(|raw| self.source.read(raw)).map(|listed| {
+            let object = listed.reference(&self.source.kind);
+            let subject = self.source.subject_of(&object.key);
+            (listed, object, subject)
+        })
+    }
+
+    fn is_known(&self, object: &ObjectRef, subject: &str) -> bool {
+        !matches!(self.source.mode, Mode::Announce { resync: true, .. })
+            && self.unlisted.has(subject, &object.stamp(false))
     }
 }
 

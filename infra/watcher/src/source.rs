@@ -28,6 +28,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// An API server that is starting refuses a few requests. That is not worth reporting.
 const REPORTED_AFTER_FAILURES: u32 = 4;
+/// More would push what explains a backup out of HISTORY.
+const LISTED_CHANGES_IN_HISTORY: u32 = 1000;
 
 pub enum Mode {
     /// References, on CONTROL.
@@ -44,11 +46,14 @@ pub struct Source {
     reported: Option<ListResult>,
     /// In a row.
     failures: AtomicU32,
+    /// Since the last list began.
+    listed_changes: AtomicU32,
 }
 
 impl Source {
     pub fn new(watcher: Watcher, kind: Gvk, mode: Mode) -> Self {
-        Self { watcher, kind, mode, reported: None, failures: AtomicU32::new(0) }
+        let (failures, listed_changes) = Default::default();
+        Self { watcher, kind, mode, reported: None, failures, listed_changes }
     }
 
     pub async fn run(mut self) {
@@ -63,6 +68,7 @@ impl Source {
     }
 
     async fn list_and_watch(&mut self) -> Result<(), Error> {
+        self.listed_changes.store(0, Relaxed);
         let Some(served) = discovery::find(&self.watcher.api, &self.kind).await? else {
             if self.reported != Some(ListResult::Absent) {
                 discovery::prove_absent(&self.watcher.api, &self.kind).await?;
@@ -142,7 +148,7 @@ impl Source {
                 let deleted = change.kind == ChangeKind::Deleted;
                 // Only news goes on a trace: a list would add to every old one.
                 let event = Event::new(NAME, self.event(&listed, object, deleted, served));
-                self.send(&Event { traceparent: listed.span(), ..event }).await?;
+                self.send(&Event { traceparent: listed.span(), ..event }, true).await?;
             }
         }
         self.failures.store(0, Relaxed);
@@ -226,12 +232,18 @@ impl Source {
         }
     }
 
+    /// Publishes what a list has shown.
     pub async fn publish(&self, data: Data) -> Result<(), Error> {
-        self.send(&Event::new(NAME, data)).await
+        let is_early = self.listed_changes.fetch_add(1, Relaxed) < LISTED_CHANGES_IN_HISTORY;
+        self.send(&Event::new(NAME, data), is_early).await
     }
 
-    async fn send(&self, event: &Event) -> Result<(), Error> {
-        self.watcher.bus.publish(event, None).await?;
+    async fn send(&self, event: &Event, is_for_history: bool) -> Result<(), Error> {
+        match self.mode {
+            Mode::Collect(_) if is_for_history => self.watcher.bus.publish_and_archive(event).await,
+            // CONTROL copies its own.
+            _ => self.watcher.bus.publish(event, None).await,
+        }?;
         self.watcher.metrics.count_event(&self.kind);
         Ok(())
     }

@@ -19,6 +19,10 @@ impl Stamps {
         self.by_name.insert(self.hasher.hash_one(name), self.hasher.hash_one(stamp));
     }
 
+    pub fn has(&self, name: &str, stamp: &str) -> bool {
+        self.by_name.get(&self.hasher.hash_one(name)) == Some(&self.hasher.hash_one(Some(stamp)))
+    }
+
     /// Says whether the name was there.
     pub fn remove(&mut self, name: &str) -> bool {
         self.by_name.remove(&self.hasher.hash_one(name)).is_some()
@@ -44,6 +48,7 @@ mod tests {
         for (name, stamp) in [("a", Some("1")), ("a", Some("2")), ("b", Some("1")), ("c", None)] {
             stamps.insert(name, stamp);
         }
+        assert!(stamps.has("a", "2") && !stamps.has("a", "1") && !stamps.has("c", ""));
         let asked = [("a", "2"), ("a", "2"), ("b", "2"), ("c", ""), ("d", "1")];
         assert_eq!(
             asked.map(|(name, stamp)| stamps.tick_off(name, stamp)),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use jiff::Timestamp;
 use purser_events::Stream;
 use purser_function::async_trait;
@@ -12,6 +13,9 @@ use crate::{BusError, Message};
 pub trait Store: Send + Sync {
     /// Gives the sequence once the stream has the message.
     async fn publish(&self, outgoing: Outgoing) -> Result<u64, BusError>;
+
+    /// Sends a message that may be lost.
+    async fn post(&self, subject: String, payload: Bytes) -> Result<(), BusError>;
 
     /// Removes the messages that match and are not newer than `up_to`.
     async fn purge(&self, filter: &str, up_to: Option<u64>) -> Result<(), BusError>;

@@ -25,6 +25,7 @@ use crate::{
 
 /// The header that carries an event's stamp.
 const STAMP_HEADER: &str = "Purser-Stamp";
+const CONTENT_TYPE: &str = "application/cloudevents+json";
 
 pub struct JetStream(pub Context);
 
@@ -32,9 +33,8 @@ pub struct JetStream(pub Context);
 impl Store for JetStream {
     async fn publish(&self, outgoing: Outgoing) -> Result<u64, BusError> {
         let Message { subject, stamp, payload, .. } = outgoing.message;
-        let mut message = PublishMessage::build()
-            .payload(payload)
-            .header("Content-Type", "application/cloudevents+json");
+        let mut message =
+            PublishMessage::build().payload(payload).header("Content-Type", CONTENT_TYPE);
         if let Some(stamp) = stamp {
             message = message.header(STAMP_HEADER, stamp);
         }
@@ -58,6 +58,13 @@ impl Store for JetStream {
             )),
             _ => BusError::Unavailable(format!("cannot publish to {subject}: {error}")),
         })
+    }
+
+    async fn post(&self, subject: String, payload: Bytes) -> Result<(), BusError> {
+        let mut headers = HeaderMap::new();
+        headers.insert("Content-Type", CONTENT_TYPE);
+        let sent = self.0.client().publish_with_headers(subject, headers, payload).await;
+        sent.map_err(BusError::unavailable)
     }
 
     async fn purge(&self, filter: &str, up_to: Option<u64>) -> Result<(), BusError> {

@@ -72,6 +72,10 @@ impl Store for Connection {
         self.call(label, Nature::Write, move |world| publish(world, outgoing, epoch)).await
     }
 
+    async fn post(&self, _subject: String, _payload: bytes::Bytes) -> Result<(), BusError> {
+        Ok(())
+    }
+
     async fn purge(&self, filter: &str, up_to: Option<u64>) -> Result<(), BusError> {
         let (label, filter) = (format!("purges {filter}"), filter.to_owned());
         let purge = move |world: &mut World| {
