@@ -1,20 +1,25 @@
-//! Events that outlive their object on the bus.
+//! Rows that are written after the sweep which would have removed them.
 //!
-//! A deletion outranks an older event only while its tombstone is there. There is none if the kind
-//! was withdrawn for a time, or the bus was wiped. A late event can then make a row for an object
-//! that is gone, after the sweep that would have removed it.
+//! A compare-and-set stops a late writer only where a newer row stands. There is none for an object
+//! that went while its kind was withdrawn or the bus was wiped, or that a newer plan leaves out. So
+//! each way to such a row ends in another sweep.
 
 use std::collections::BTreeSet;
 
-use purser_events::{Data, Event, plan::SweepRequested};
+use purser_events::{
+    Data, Event,
+    plan::SweepRequested,
+    row::RowChanged,
+    subject::{self, token},
+};
 use purser_function::{Delivery, Outcome};
 
 use crate::{Extractor, NAME};
 
 impl Extractor {
-    /// For a batch whose rows are written. As a rule this is one read for each kind.
-    pub(crate) async fn sweep_after_late_events(&self, batch: &[Delivery]) -> Outcome {
-        let (bus, mut oldest_first) = (&self.world.bus, Vec::from_iter(batch));
+    /// For events whose rows are written. As a rule this is one read for each kind.
+    pub(crate) async fn sweep_after_late_events(&self, events: Vec<&Delivery>) -> Outcome {
+        let (bus, mut oldest_first) = (&self.world.bus, events);
         oldest_first.sort_by_key(|delivery| delivery.sequence);
         let (mut intact, mut namespaces) = (BTreeSet::new(), BTreeSet::new());
         for delivery in oldest_first {
@@ -32,8 +37,28 @@ impl Extractor {
             }
         }
         for namespace in namespaces {
-            bus.publish(&Event::new(NAME, SweepRequested { namespace }), None).await?;
+            self.request_sweep(&namespace).await?;
         }
         Ok(())
+    }
+
+    /// For rows as they appear on the bus, so it holds even if their writer has died.
+    pub(crate) async fn sweep_after_late_rows(
+        &self,
+        namespace: &str,
+        rows: &[&RowChanged],
+    ) -> Outcome {
+        let bus = &self.world.bus;
+        let mut is_late = rows.iter().any(|row| row.origin.epoch < bus.epoch());
+        let new = rows.iter().filter(|row| !row.gone && row.tally_changed_at.is_none());
+        if let Some(oldest) = new.map(|row| row.origin.plan).min().filter(|_| !is_late) {
+            is_late = oldest < bus.newest_sequence(&subject::plan(&token(namespace))).await?;
+        }
+        if is_late { self.request_sweep(namespace).await } else { Ok(()) }
+    }
+
+    pub(crate) async fn request_sweep(&self, namespace: &str) -> Outcome {
+        let request = SweepRequested { namespace: namespace.into() };
+        Ok(self.world.bus.publish(&Event::new(NAME, request), None).await.map(drop)?)
     }
 }

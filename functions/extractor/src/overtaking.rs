@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use purser_bus::{Bus, BusError};
 use purser_events::{
-    Data, Event, Stream, clock,
-    subject::{self, ANY, kind_token, token},
+    Data, Event, Stream, clock, row,
+    subject::{self, kind_token},
 };
 
 use crate::plans::Plan;
@@ -21,7 +21,7 @@ const STANDSTILL: SignedDuration = SignedDuration::from_secs(2);
 const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(5);
 
 pub async fn is_overtaking(bus: &Bus, plan: &Plan) -> Result<bool, BusError> {
-    let newest = bus.newest_message(&subject::row(&token(&plan.namespace), ANY, ANY)).await?;
+    let newest = bus.newest_message(&row::all_of(&plan.namespace)).await?;
     let Some(Event { time, data: Data::RowChanged(row), .. }) =
         newest.and_then(|it| Event::decode(&it.payload).ok())
     else {

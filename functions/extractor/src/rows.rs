@@ -20,11 +20,12 @@ use crate::{
 
 const ATTEMPTS: usize = 5;
 
-#[derive(PartialEq)]
-pub(crate) enum Updated {
-    Wholly,
+#[derive(Clone, Copy)]
+pub(crate) struct Updated {
     /// purser may not read the object. No event tells when that ends.
-    Held,
+    pub is_held: bool,
+    /// It took the place of a live row, so it cannot have brought one back.
+    pub replaced_live: bool,
 }
 
 /// What is known of a row before it is read.
@@ -64,14 +65,15 @@ impl Extractor {
             let vanished = object.is_none() && last.is_some_and(|last| !last.gone);
             let age = age(origin, last.map(|last| last.origin));
             let was_held = last.is_some_and(|last| !last.held.is_empty());
+            let replaced_live = last.is_some_and(|it| !it.gone && it.origin.epoch == bus.epoch());
             if age == Age::Older || (age == Age::Same && !vanished && !was_held) {
-                return Ok(Updated::Wholly);
+                return Ok(Updated { is_held: false, replaced_live: false });
             }
             if age != Age::Crossed {
                 let fresh =
                     self.make_row(&plan, key, object.as_ref().map(|it| &it.data), origin).await?;
-                let updated = if fresh.held.is_empty() { Updated::Wholly } else { Updated::Held };
-                if age == Age::Same && was_held && updated == Updated::Held {
+                let updated = Updated { is_held: !fresh.held.is_empty(), replaced_live };
+                if age == Age::Same && was_held && updated.is_held {
                     return Ok(updated);
                 }
                 let event = Event::new(NAME, inherit(fresh, stored.as_ref()));
@@ -81,8 +83,13 @@ impl Extractor {
                 }
             }
             plan = self.plans.current().await?.of(&plan.namespace).unwrap_or(plan);
+            let had_event = object.is_some();
             object = bus.newest(&key.object_subject()).await?;
             if object.is_none() && plan.covers(key) {
+                if had_event {
+                    // Its kind was withdrawn since. The next list and its sweep decide.
+                    return Ok(Updated { is_held: false, replaced_live: false });
+                }
                 // The proof of absence, if there was one, is for the plan and the row of before.
                 break;
             }
@@ -157,8 +164,6 @@ impl Extractor {
         })
     }
 
-    /// Tenants' expressions run on threads of their own, where the costliest cannot hold up
-    /// backups, acknowledgements or health checks.
     async fn extract_aside(
         &self,
         plan: Arc<Plan>,
@@ -166,13 +171,10 @@ impl Extractor {
         json: String,
     ) -> Result<Extracted, Failure> {
         let max_bytes = self.world.bus.max_data_bytes();
-        if !self.starts_threads {
-            return Ok(extract(&plan, &key, &json, max_bytes));
+        let work = move || extract(&plan, &key, &json, max_bytes);
+        match &self.threads {
+            Some(threads) => threads.run(work).await,
+            None => Ok(work()),
         }
-        let _turn = self.cores.acquire().await.map_err(Failure::retry)?;
-        let work = tokio::task::spawn_blocking(move || extract(&plan, &key, &json, max_bytes));
-        work.await.map_err(|error| {
-            if error.is_panic() { Failure::permanent(error) } else { Failure::retry(error) }
-        })
     }
 }

@@ -14,7 +14,7 @@ use purser_bus::{Entry, Message, Stamps};
 use purser_events::{
     Event, Gvk,
     plan::{Blocked, PlanSettled},
-    row::{Origin, RowChanged},
+    row::{self, Origin, RowChanged},
     subject::{self, ANY, key_token_in, kind_token, token},
     watch::{ListResult, ObjectChanged, SourceListed},
 };
@@ -31,7 +31,7 @@ use crate::{
 type Markers = BTreeMap<Gvk, Entry<SourceListed>>;
 
 impl Extractor {
-    /// Ends early if a marker is missing or anything moves, as either brings another sweep.
+    /// Ends early if a marker is missing, as that brings another sweep.
     pub(crate) async fn sweep(&self, namespace: &str) -> Outcome {
         let bus = &self.world.bus;
         let stored = bus.newest::<PlanSettled>(&subject::settled(&token(namespace))).await?;
@@ -49,7 +49,8 @@ impl Extractor {
         self.visit_objects(&plan, &mut unvisited).await?;
         // The objects of a withdrawn kind are purged after its marker, and would look deleted.
         if self.markers(&plan).await?.as_ref() != Some(&markers) {
-            return Ok(());
+            // The sweep for that marker may have passed before this one made its rows.
+            return self.request_sweep(namespace).await;
         }
         bus.confirm_epoch().await?;
         self.visit_orphans(&plan, &markers, unvisited).await?;
@@ -85,7 +86,7 @@ impl Extractor {
 
     async fn row_stamps(&self, namespace: &str) -> Result<Stamps, Failure> {
         let mut stamps = Stamps::default();
-        let mut scan = self.world.bus.scan_stamps(vec![rows_of(namespace)]).await?;
+        let mut scan = self.world.bus.scan_stamps(vec![row::all_of(namespace)]).await?;
         while let Some(page) = scan.next_page().await? {
             page.iter().for_each(|row| stamps.insert(&key_of(row), row.stamp.as_deref()));
         }
@@ -132,7 +133,7 @@ impl Extractor {
         if orphans.is_empty() {
             return Ok(());
         }
-        let mut scan = self.world.bus.scan_stamps(vec![rows_of(&plan.namespace)]).await?;
+        let mut scan = self.world.bus.scan_stamps(vec![row::all_of(&plan.namespace)]).await?;
         while let Some(mut page) = scan.next_page().await? {
             page.retain(|row| orphans.remove(&key_of(row)));
             run_all(
@@ -161,10 +162,6 @@ impl Extractor {
         }
         self.update_row(plan.clone(), key, object, Row::Unknown).await.map(drop)
     }
-}
-
-fn rows_of(namespace: &str) -> String {
-    subject::row(&token(namespace), ANY, ANY)
 }
 
 /// What an object and its row have in common.

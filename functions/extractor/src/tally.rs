@@ -1,15 +1,18 @@
 //! Counts rows and failures by Target, a bucket at a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Mutex, PoisonError},
+};
 
 use purser_bus::{Bus, BusError, Entry};
 use purser_events::{
     Event, Stream,
     plan::{PlanSettled, cluster_inventory_of},
-    row::{RowChanged, RowsTallied, bucket_token},
-    subject::{self, ANY, token},
+    row::{self, RowChanged, RowsTallied},
+    subject::{self, token},
 };
-use purser_function::Outcome;
+use purser_function::{Failure, Outcome};
 
 use crate::NAME;
 
@@ -29,20 +32,43 @@ pub fn change_in(row: &RowChanged, sequence: u64) -> Change {
     (row.bucket(), moved(row.tally_changed_at).max(summed))
 }
 
-/// Counts nothing until the plan has settled, or a first sync would count its rows over and over.
-/// The sweep that settles it calls [`catch_up`] afterwards.
-pub async fn follow(bus: &Bus, namespace: &str, changes: &[Change]) -> Outcome {
-    let settled = bus.newest::<PlanSettled>(&subject::settled(&token(namespace))).await?;
-    let plan = bus.newest_sequence(&subject::plan(&token(namespace))).await?;
-    if settled.map_or(0, |it| it.data.plan) < plan {
-        return Ok(());
+/// Up to where each namespace's buckets were last seen counted. That only grows, so it spares the
+/// reads for a row that was merely updated.
+#[derive(Default)]
+pub struct Counted(Mutex<BTreeMap<String, CountedTo>>);
+
+type CountedTo = BTreeMap<u8, u64>;
+
+fn is_news((bucket, at): &Change, counted_to: &CountedTo) -> bool {
+    *at > counted_to.get(bucket).copied().unwrap_or(0)
+}
+
+impl Counted {
+    /// Counts nothing until the plan has settled, or a first sync would count its rows over and
+    /// over. The sweep that settles it calls [`catch_up`] afterwards.
+    pub async fn follow(&self, bus: &Bus, namespace: &str, mut changes: Vec<Change>) -> Outcome {
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(counted_to) = known().get(namespace) {
+            changes.retain(|change| is_news(change, counted_to));
+        }
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let settled = bus.newest::<PlanSettled>(&subject::settled(&token(namespace))).await?;
+        let plan = bus.newest_sequence(&subject::plan(&token(namespace))).await?;
+        if settled.map_or(0, |it| it.data.plan) >= plan {
+            let counted_to = update(bus, namespace, &changes).await?;
+            known().insert(namespace.into(), counted_to);
+        }
+        Ok(())
     }
-    update(bus, namespace, changes).await
 }
 
 pub async fn recount_all(bus: &Bus, namespace: &str) -> Outcome {
     let now = bus.last_sequence(Stream::Rows).await?;
-    update(bus, namespace, &Vec::from_iter((0..=u8::MAX).map(|bucket| (bucket, now)))).await
+    update(bus, namespace, &Vec::from_iter((0..=u8::MAX).map(|bucket| (bucket, now))))
+        .await
+        .map(drop)
 }
 
 /// Counts whatever has changed since each bucket was counted.
@@ -51,7 +77,7 @@ pub async fn catch_up(bus: &Bus, namespace: &str) -> Outcome {
     let counted_to =
         |bucket| tally.as_ref().and_then(|it| it.data.counted_to.get(&bucket).copied());
     let oldest = (0..=u8::MAX).map(counted_to).min().flatten().unwrap_or(0);
-    let rows = subject::row(&token(namespace), ANY, ANY);
+    let rows = row::all_of(namespace);
     let (mut scan, mut newest) = (bus.scan(vec![rows], oldest + 1).await?, BTreeMap::new());
     while let Some(page) = scan.next_page().await? {
         for message in page {
@@ -59,21 +85,19 @@ pub async fn catch_up(bus: &Bus, namespace: &str) -> Outcome {
             newest.entry(bucket).and_modify(|it| *it = at.max(*it)).or_insert(at);
         }
     }
-    update(bus, namespace, &Vec::from_iter(newest)).await
+    update(bus, namespace, &Vec::from_iter(newest)).await.map(drop)
 }
 
-async fn update(bus: &Bus, namespace: &str, changes: &[Change]) -> Outcome {
+async fn update(bus: &Bus, namespace: &str, changes: &[Change]) -> Result<CountedTo, Failure> {
     // A lost race brings the tally nearer to these changes, so the loop ends.
     loop {
         let stored = bus.newest::<RowsTallied>(&subject::tally(&token(namespace))).await?;
         let replaces = Entry::sequence_of(stored.as_ref());
         let mut tally = stored.map(|stored| stored.data).unwrap_or_default();
-        let is_news =
-            |(bucket, at): &&(u8, u64)| *at > tally.counted_to.get(bucket).copied().unwrap_or(0);
-        let stale: BTreeSet<u8> =
-            changes.iter().filter(is_news).map(|(bucket, _)| *bucket).collect();
+        let news = changes.iter().filter(|change| is_news(change, &tally.counted_to));
+        let stale: BTreeSet<u8> = news.map(|(bucket, _)| *bucket).collect();
         if stale.is_empty() {
-            return Ok(());
+            return Ok(tally.counted_to);
         }
         tally.namespace = namespace.into();
         let mut examples = recount(bus, &mut tally, &stale).await?;
@@ -87,9 +111,10 @@ async fn update(bus: &Bus, namespace: &str, changes: &[Change]) -> Outcome {
                 first.and_then(|bucket| examples.remove(&(name.clone(), *bucket)));
             !target.rows.is_empty() || !target.failures.is_empty()
         });
+        let counted_to = tally.counted_to.clone();
         match bus.publish(&Event::new(NAME, tally), Some(replaces)).await {
             Err(BusError::Conflict(_)) => {}
-            other => return Ok(other.map(drop)?),
+            other => return Ok(other.map(|_| counted_to)?),
         }
     }
 }
@@ -99,11 +124,11 @@ async fn recount(
     tally: &mut RowsTallied,
     buckets: &BTreeSet<u8>,
 ) -> Result<Examples, BusError> {
-    let (namespace, mut examples) = (token(&tally.namespace), Examples::new());
+    let (namespace, mut examples) = (tally.namespace.clone(), Examples::new());
     let filters = if buckets.len() > usize::from(u8::MAX) {
-        vec![subject::row(&namespace, ANY, ANY)]
+        vec![row::all_of(&namespace)]
     } else {
-        buckets.iter().map(|it| subject::row(&namespace, &bucket_token(*it), ANY)).collect()
+        buckets.iter().map(|it| row::bucket_of(&namespace, *it)).collect()
     };
     if buckets.is_empty() {
         return Ok(examples);

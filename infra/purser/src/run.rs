@@ -276,13 +276,11 @@ impl Process {
     }
 }
 
-/// A count may read every row, so it gets at most a twentieth of the time.
 async fn count_rows(metrics: Arc<RowMetrics>, bus: Bus) -> Result<(), BusError> {
     loop {
-        let start = std::time::Instant::now();
         if let Err(error) = metrics.refresh(&bus).await {
             tracing::warn!(%error, "the metrics of the rows are out of date");
         }
-        tokio::time::sleep((start.elapsed() * 20).max(Duration::from_secs(10))).await;
+        tokio::time::sleep(Duration::from_secs(10)).await;
     }
 }

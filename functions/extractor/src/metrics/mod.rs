@@ -1,5 +1,6 @@
 //! The metrics that come from rows.
 
+mod pace;
 mod page;
 mod sums;
 
@@ -13,12 +14,12 @@ use purser_bus::{Bus, BusError, Entry};
 use purser_events::{
     Stream,
     plan::{PlanChanged, cluster_inventory_of},
-    row::RowChanged,
-    subject::{self, ANY, token},
+    row::{self, RowChanged},
+    subject::{self, ANY},
 };
 use tokio::sync::Mutex;
 
-use self::{page::Page, sums::Sums};
+use self::{pace::Pace, page::Page, sums::Sums};
 
 /// So that one namespace cannot use up [`MAX_SERIES`].
 const MAX_SERIES_OF_A_PLAN: usize = 1000;
@@ -52,8 +53,8 @@ impl RowMetrics {
         registry.register_collector(Box::new(self.page.clone()));
     }
 
-    /// Counts again the rows of each plan that changed, or one of whose items did. After an error
-    /// the metrics stay as they were.
+    /// Counts again the rows of each plan that changed, or one of whose items did. A long count
+    /// takes a twentieth of the time. After an error the metrics stay as they were.
     pub async fn refresh(&self, bus: &Bus) -> Result<(), BusError> {
         let mut counted = self.counted.lock().await;
         if counted.epoch != bus.epoch() {
@@ -65,9 +66,10 @@ impl RowMetrics {
             return Ok(());
         }
         counted.read_plans(bus).await?;
-        let mut total = Sums::default();
+        let (mut total, mut pace) = (Sums::default(), Pace::start());
         for plan in counted.plans.values_mut() {
-            plan.refresh(bus).await?;
+            plan.refresh(bus, &mut pace).await?;
+            pace.rest().await;
             total.merge(&plan.sums);
             total.cap(MAX_SERIES);
         }
@@ -104,21 +106,21 @@ impl Counted {
 }
 
 impl CountedPlan {
-    async fn refresh(&mut self, bus: &Bus) -> Result<(), BusError> {
+    async fn refresh(&mut self, bus: &Bus, pace: &mut Pace) -> Result<(), BusError> {
         let plan = &self.plan.data;
         // A ClusterInventory's plan repeats rows of the plan `cluster:`.
         if cluster_inventory_of(&plan.namespace).is_some() {
             return Ok(());
         }
-        let rows = subject::row(&token(&plan.namespace), ANY, ANY);
+        let rows = row::all_of(&plan.namespace);
         let newest = bus.newest_sequence(&rows).await?;
         let is_stale = match self.newest_row {
             Some(seen) if newest == seen => false,
-            Some(seen) if newest > seen => items_changed_after(bus, &rows, seen).await?,
+            Some(seen) if newest > seen => items_changed_after(bus, &rows, seen, pace).await?,
             _ => true,
         };
         if is_stale {
-            self.sums = count(bus, &rows, plan).await?;
+            self.sums = count(bus, &rows, plan, newest, pace).await?;
         }
         self.newest_row = Some(newest);
         Ok(())
@@ -126,19 +128,33 @@ impl CountedPlan {
 }
 
 /// Most new rows only say that their object changed in a field that nobody extracts.
-async fn items_changed_after(bus: &Bus, rows: &str, seen: u64) -> Result<bool, BusError> {
-    let mut changed = false;
+async fn items_changed_after(
+    bus: &Bus,
+    rows: &str,
+    seen: u64,
+    pace: &mut Pace,
+) -> Result<bool, BusError> {
+    let end = bus.last_sequence(Stream::Rows).await?;
     let mut scan = bus.scan(vec![rows.into()], seen + 1).await?;
-    // Only a scan that is read to its end removes its consumer.
     while let Some(page) = scan.next_page().await? {
         let mut rows = page.iter().filter_map(|message| message.decode::<RowChanged>().ok());
-        changed = changed || rows.any(|row| row.data.changed_at.unwrap_or(row.sequence) > seen);
+        if rows.any(|row| row.data.changed_at.unwrap_or(row.sequence) > seen) {
+            scan.abandon().await;
+            return Ok(true);
+        }
+        pace.rest_before(end, &page).await;
     }
-    Ok(changed)
+    Ok(false)
 }
 
 /// Holds one page of rows, and a hash of each one's subject.
-async fn count(bus: &Bus, rows: &str, plan: &PlanChanged) -> Result<Sums, BusError> {
+async fn count(
+    bus: &Bus,
+    rows: &str,
+    plan: &PlanChanged,
+    newest: u64,
+    pace: &mut Pace,
+) -> Result<Sums, BusError> {
     let targets: HashMap<_, _> = plan.targets.iter().map(|it| (it.name.as_str(), it)).collect();
     let mut sums = Sums::default();
     plan.targets.iter().for_each(|target| sums.add_target(target));
@@ -152,6 +168,7 @@ async fn count(bus: &Bus, rows: &str, plan: &PlanChanged) -> Result<Sums, BusErr
                 sums.cap(MAX_SERIES_OF_A_PLAN);
             }
         }
+        pace.rest_before(newest, &page).await;
     }
     Ok(sums)
 }
