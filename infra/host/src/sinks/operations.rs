@@ -8,9 +8,9 @@ use purser_events::{
     Event, Stream,
     export::{Intent, Route},
     plan::cluster_inventory_of,
-    row::{RowChanged, RowsTallied, bucket, bucket_token},
+    row::{self, RowChanged, RowsTallied, bucket},
     sink::{Backend, Buckets, Fence, Inventory, Operation, SinkRow, split_held},
-    subject::{self, ANY, token},
+    subject::{self, token},
 };
 use purser_function::Failure;
 
@@ -131,18 +131,22 @@ impl Operations {
     }
 
     /// `start` is a sequence that the rows had reached before this call. `None` if there is a newer
-    /// plan, whose settling brings a new declaration.
+    /// declaration, or a newer plan, whose settling brings one.
     async fn replacement(
         &self,
         attempt: &Attempt<'_>,
         buckets: Buckets,
         start: u64,
     ) -> Result<Option<Operation>, BusError> {
-        let namespace = token(&self.route.namespace);
+        let namespace = &self.route.namespace;
         let Intent::Export { plan, held, .. } = &self.intent else { return Ok(None) };
-        let entries = self.bus.all::<RowChanged>(filters_for(&namespace, buckets)).await?;
+        let entries = self.bus.all::<RowChanged>(filters_for(namespace, buckets)).await?;
         // Absence from the scan is proof only if the rows were complete all through it.
-        if self.bus.newest_sequence(&subject::plan(&namespace)).await? != *plan {
+        if self.bus.newest_sequence(&subject::plan(&token(namespace))).await? != *plan {
+            return Ok(None);
+        }
+        // These rows must not outrank a later declaration, which may be the Inventory's removal.
+        if self.bus.newest_sequence(&self.route.subject()).await? != self.declaration {
             return Ok(None);
         }
         self.bus.confirm_epoch().await?;
@@ -200,10 +204,10 @@ fn slices_for(rows: u64) -> Vec<Buckets> {
 
 fn filters_for(namespace: &str, buckets: Buckets) -> Vec<String> {
     if buckets == Buckets::ALL {
-        return vec![subject::row(namespace, ANY, ANY)];
+        return vec![row::all_of(namespace)];
     }
     let buckets = buckets.first..=buckets.last;
-    buckets.map(|bucket| subject::row(namespace, &bucket_token(bucket), ANY)).collect()
+    buckets.map(|bucket| row::bucket_of(namespace, bucket)).collect()
 }
 
 #[cfg(test)]

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures::future::try_join;
 use purser_bus::{Bus, BusError, Entry};
 use purser_events::{
     Data, Event, ObjectKey, clock,
     export::{Intent, RouteDeclared, RouteWritten},
     plan::cluster_inventory_of,
-    row::RowChanged,
+    row::{self, RowChanged},
     sink::{Backend, SinkRow},
-    subject::{self, ANY, token},
 };
 use purser_function::{Delivery, Failure, Function, Handled, Lane, Manifest, Outcome, async_trait};
 use purser_inventory_api::{kinds, metrics};
@@ -46,7 +46,7 @@ impl RouteFeeder {
     pub fn lane(&self) -> Lane {
         let mut filters = vec![self.to.route.subject()];
         if matches!(self.to.intent, Intent::Export { .. }) {
-            filters.push(subject::row(&token(&self.to.route.namespace), ANY, ANY));
+            filters.push(row::all_of(&self.to.route.namespace));
         }
         Lane { name: "routes", filters, batch: 500 }
     }
@@ -58,11 +58,14 @@ impl RouteFeeder {
         let served = Served { route: &self.to.route, declaration: self.to.declaration, inputs };
         let mut overtaken = false;
         loop {
-            if self.to.bus.newest_sequence(&self.to.route.subject()).await? != self.to.declaration {
+            let (declared, mut stored) = try_join(
+                self.to.bus.newest_sequence(&self.to.route.subject()),
+                self.to.bus.newest::<RouteWritten>(&self.to.route.written_subject()),
+            )
+            .await?;
+            if declared != self.to.declaration {
                 return Ok(());
             }
-            let mut stored =
-                self.to.bus.newest::<RouteWritten>(&self.to.route.written_subject()).await?;
             let last = stored.as_ref().map(|stored| &stored.data);
             let current = last.filter(|last| last.declaration == self.to.declaration && !overtaken);
             let compared_to = current.map_or(0, |last| last.compared_to);
@@ -155,7 +158,7 @@ impl RouteFeeder {
         batch: &[Delivery],
     ) -> Result<bool, BusError> {
         let Intent::Export { pause_ms: Some(_), .. } = self.to.intent else { return Ok(false) };
-        let rows = subject::row(&token(&self.to.route.namespace), ANY, ANY);
+        let rows = row::all_of(&self.to.route.namespace);
         let newest = self.to.bus.newest_sequence(&rows).await?;
         Ok(last.is_some_and(|last| last.debounced) || batch.iter().all(|it| it.sequence < newest))
     }

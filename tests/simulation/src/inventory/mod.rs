@@ -119,6 +119,7 @@ impl Scenario for Shop {
         "publishes purser.state.settled",
         "publishes purser.state.written",
         "scans purser.row.shop.*",
+        "reads the end of ROWS",
     ];
 
     fn act(&mut self, world: &mut World) {
