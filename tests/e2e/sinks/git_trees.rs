@@ -284,6 +284,17 @@ async fn of_twenty_thousand_files_one_change_rewrites_one() {
         (repository.last_changes().await, repository.commits().await),
         (expected.into(), total + 2)
     );
+
+    // So many changes take another way through Git, on which other people's files must stay.
+    repository.edit("notes/readme.md", Some("by hand"), "main").await;
+    let readme = repository.git("rev-parse main:notes/readme.md").await;
+    rows.truncate(12_000);
+    rows[8] = row("o8", "3", 4);
+    assert!(sink.changes(split_at(1 << 18, 4, &rows)).await);
+    assert_eq!(repository.files().await.len(), 12_001);
+    assert_eq!(repository.git("rev-parse main:notes/readme.md").await, readme);
+    assert!(!sink.restarted().changes(split_at(1 << 18, 5, &rows)).await);
+    repository.git("fsck --strict").await;
 }
 
 #[tokio::test]

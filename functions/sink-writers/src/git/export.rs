@@ -10,7 +10,6 @@ use purser_events::{
     },
 };
 use serde_json::json;
-use sha2::{Digest, Sha256};
 
 use super::{ledger::Entry, paths::sanitise, text::extension};
 use crate::{
@@ -211,5 +210,5 @@ fn object_digest(key: [&str; 4]) -> u32 {
 }
 
 pub(super) fn digest(text: &str) -> String {
-    hex::encode(Sha256::digest(text)).chars().take(16).collect()
+    purser_events::short_digest(text, 16)
 }

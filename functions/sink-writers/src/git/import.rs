@@ -21,21 +21,26 @@ pub(super) enum Change {
     Remove,
 }
 
-/// It makes git print the id of the last commit.
+/// It makes git print the id of the last commit. `trees` has each commit's finished tree, or is empty.
 pub(super) fn stream(
     sink: &Git,
     parent: Option<&str>,
     commits: &[Commit],
+    trees: &[String],
     now: Timestamp,
 ) -> String {
     let [name, email] = [&sink.author_name, &sink.author_email]
         .map(|text| text.replace(|c: char| c.is_control() || c == '<' || c == '>', ""));
     let mut out = format!("feature done\nreset {SCRATCH_REF}\n");
     out.extend(parent.map(|parent| format!("from {parent}\n")));
-    for Commit { message, changes } in commits {
+    for (index, Commit { message, changes }) in commits.iter().enumerate() {
         let _ = writeln!(out, "commit {SCRATCH_REF}\nmark :1");
         let _ = writeln!(out, "committer {name} <{email}> {} +0000", now.as_second());
         data(&mut out, &format!("{}\n", message.replace('\0', "").trim()));
+        if let Some(tree) = trees.get(index) {
+            let _ = writeln!(out, "M 040000 {tree} \"\"\n");
+            continue;
+        }
         for (path, change) in changes {
             let path = path.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
             let _ = match change {
@@ -50,6 +55,18 @@ pub(super) fn stream(
         out.push('\n');
     }
     out + "get-mark :1\ndone\n"
+}
+
+/// A stream that only stores the new files' contents.
+pub(super) fn blobs(commits: &[Commit]) -> String {
+    let mut out = "feature done\n".to_owned();
+    for (_, change) in commits.iter().flat_map(|commit| &commit.changes) {
+        if let Change::Write(text) = change {
+            out.push_str("blob\n");
+            data(&mut out, text);
+        }
+    }
+    out + "done\n"
 }
 
 fn data(out: &mut String, text: &str) {

@@ -14,6 +14,7 @@ mod repository;
 mod ssh;
 mod survey;
 mod text;
+mod trees;
 mod yaml;
 
 use std::{

@@ -187,7 +187,8 @@ impl Session<'_> {
         headers: &str,
         now: Timestamp,
     ) -> Result<String> {
-        let stream = import::stream(self.sink, parent, commits, now);
+        let trees = self.trees(parent, commits).await;
+        let stream = import::stream(self.sink, parent, commits, &trees, now);
         let last = self.feed(&["fast-import", "--quiet", "--force"], &stream).await?;
         // fast-import writes no headers of ours.
         let plain = self.git(&["cat-file", "commit", &last]).await? + "\n\n";
@@ -246,7 +247,7 @@ impl Session<'_> {
         self.feed(arguments, "").await
     }
 
-    async fn feed(&self, arguments: &[&str], input: &str) -> Result<String> {
+    pub(super) async fn feed(&self, arguments: &[&str], input: &str) -> Result<String> {
         self.run(arguments, input.as_bytes()).await.map(text)
     }
 
