@@ -11,7 +11,7 @@ use url::{Host, Url};
 
 use crate::PATH;
 
-const NAME: &str = "purser";
+pub const CONFIGURATION_NAME: &str = "purser";
 
 /// A schedule's Snapshots and writes of metadata never wait for the webhook, so that an outage
 /// stops no backup, and finalizers can be removed once purser is gone.
@@ -62,7 +62,7 @@ pub(crate) async fn keep(
         Endpoint::Url(url) => json!({ "caBundle": bundle, "url": url.join(PATH)?.as_str() }),
     };
     let mut wanted: ValidatingWebhookConfiguration = serde_json::from_value(json!({
-        "metadata": { "name": NAME },
+        "metadata": { "name": CONFIGURATION_NAME },
         "webhooks": [{
             "name": format!("validate.{GROUP}"),
             "clientConfig": client_config,
@@ -80,7 +80,7 @@ pub(crate) async fn keep(
     }))?;
     let (api, params) =
         (Api::<ValidatingWebhookConfiguration>::all(client.clone()), PostParams::default());
-    let Some(present) = api.get_opt(NAME).await? else {
+    let Some(present) = api.get_opt(CONFIGURATION_NAME).await? else {
         api.create(&params, &wanted).await?;
         return Ok(());
     };
@@ -93,7 +93,7 @@ pub(crate) async fn keep(
     }
     if wanted.webhooks != present.webhooks {
         api.replace(
-            NAME,
+            CONFIGURATION_NAME,
             &params,
             &ValidatingWebhookConfiguration { metadata: present.metadata, ..wanted },
         )

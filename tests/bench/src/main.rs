@@ -10,6 +10,7 @@ mod figures;
 mod inventory;
 mod migrate;
 mod population;
+mod requests;
 mod simulation;
 mod usage;
 

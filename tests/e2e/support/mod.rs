@@ -22,24 +22,7 @@ pub async fn bus_of(stack: &TestStack) -> Bus {
 
 /// Waits until a running purser has listed every kind, and handled every event.
 pub async fn wait_until_idle(bus: &Bus) {
-    let positions = async || {
-        let mut positions = Vec::new();
-        for stream in [Stream::Control, Stream::Objects, Stream::Rows, Stream::Work] {
-            let stream = bus.jetstream().get_stream(stream.name()).await?;
-            let mut consumers = stream.consumers();
-            while let Some(it) = futures::TryStreamExt::try_next(&mut consumers).await? {
-                let busy = it.num_pending > 0 || it.num_ack_pending > 0;
-                ensure!(it.config.durable_name.is_none() || !busy, "{} has work", it.name);
-            }
-            positions.push(stream.get_info().await?.state.last_sequence);
-        }
-        Ok(positions)
-    };
-    eventually("an idle bus", async || {
-        ensure!(positions().await? == positions().await?, "events are flowing");
-        Ok(())
-    })
-    .await;
+    eventually("an idle bus", async || purser_stack::require_idle(bus.jetstream()).await).await;
 }
 
 /// The text of every message in every stream.

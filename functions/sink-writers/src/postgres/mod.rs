@@ -5,6 +5,7 @@ mod connect;
 pub mod plan;
 #[cfg(test)]
 mod plan_tests;
+mod schema;
 mod tables;
 
 use std::{collections::BTreeSet, error::Error as _, time::Duration};

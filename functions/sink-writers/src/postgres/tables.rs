@@ -14,23 +14,10 @@ use tokio_postgres::{
 };
 
 use super::plan::{Fences, Key, MAX_OBJECT_BYTES, Plan, Record, RowId};
+use super::schema::{FENCE_COLUMNS, ROW_COLUMNS, fence_table, quoted};
 use crate::error::{Error, Result};
 
 const ROWS_PER_STATEMENT: usize = 1000;
-
-const ROW_COLUMNS: &str = "
-    inventory_namespace TEXT NOT NULL, inventory_name TEXT NOT NULL,
-    target_name TEXT NOT NULL, source_uid TEXT NOT NULL,
-    cluster TEXT NOT NULL DEFAULT '', resource_namespace TEXT NOT NULL DEFAULT '',
-    payload JSONB NOT NULL, exported_at TIMESTAMPTZ NOT NULL,
-    PRIMARY KEY (inventory_namespace, inventory_name, target_name, source_uid)";
-
-/// A bucket's floor is the entry whose `object` and `kind` are empty.
-const FENCE_COLUMNS: &str = "
-    inventory_namespace TEXT NOT NULL, inventory_name TEXT NOT NULL, cluster TEXT NOT NULL,
-    bucket SMALLINT NOT NULL, object TEXT NOT NULL, kind TEXT NOT NULL,
-    epoch BIGINT NOT NULL, sequence BIGINT NOT NULL, targets TEXT[] NOT NULL, uids TEXT[] NOT NULL,
-    PRIMARY KEY (inventory_namespace, inventory_name, cluster, bucket, object, kind)";
 
 /// Every statement's first three parameters say whose rows these are.
 const OURS: &str = "inventory_namespace = $1 AND inventory_name = $2 AND cluster = $3";
@@ -70,8 +57,8 @@ impl<'a> Tables<'a> {
             "SET LOCAL lock_timeout = '30s'; SET LOCAL statement_timeout = {statement_timeout_ms};
              SET LOCAL idle_in_transaction_session_timeout = '20s'"
         );
-        self.transaction.batch_execute(&limits).await?;
-        self.advisory_lock(&format!("{}/{}", self.inventory.namespace, self.inventory.name)).await
+        let lock = self.lock_on(&format!("{}/{}", self.inventory.namespace, self.inventory.name));
+        Ok(self.transaction.batch_execute(&format!("{limits}; {lock}")).await?)
     }
 
     /// Returns whether a table was missing. With both in place no right to create is needed.
@@ -89,10 +76,9 @@ impl<'a> Tables<'a> {
                 )));
             }
             // `IF NOT EXISTS` alone fails when two Inventories get here at once.
-            self.advisory_lock("").await?;
-            self.transaction
-                .batch_execute(&format!("CREATE TABLE IF NOT EXISTS {table} ({columns})"))
-                .await?;
+            let sql =
+                format!("{}; CREATE TABLE IF NOT EXISTS {table} ({columns})", self.lock_on(""));
+            self.transaction.batch_execute(&sql).await?;
         }
         Ok(!missing.is_empty())
     }
@@ -251,10 +237,10 @@ impl<'a> Tables<'a> {
         self.for_all(&sql, entries).await.map(drop)
     }
 
-    async fn advisory_lock(&self, scope: &str) -> Result<()> {
+    fn lock_on(&self, scope: &str) -> String {
         let digest: [u8; 32] = Sha256::digest(format!("purser {} {scope}", self.rows)).into();
         let key = i64::from_be_bytes(digest.first_chunk().copied().unwrap_or_default());
-        self.query("SELECT pg_advisory_xact_lock($4)", &[(&key, Type::INT8)]).await.map(drop)
+        format!("SELECT pg_advisory_xact_lock('{key}'::bigint)")
     }
 
     /// Runs `sql` with each column of `rows` as a text array. Returns whether it returned a row.
@@ -315,21 +301,6 @@ fn fences(entries: &[Row]) -> Result<Fences> {
         }
     }
     Ok(fences)
-}
-
-fn quoted(identifier: &str) -> String {
-    format!("\"{}\"", identifier.replace('"', "\"\""))
-}
-
-/// Postgres cuts names at 63 bytes, so a long one is shortened here, where it can stay distinct.
-fn fence_table(table: &str) -> String {
-    const SUFFIX: &str = "_purser_fences";
-    if table.len() + SUFFIX.len() <= 63 {
-        return format!("{table}{SUFFIX}");
-    }
-    let start = table.get(..table.floor_char_boundary(40)).unwrap_or_default();
-    let digest: String = hex::encode(Sha256::digest(table)).chars().take(8).collect();
-    format!("{start}_{digest}{SUFFIX}")
 }
 
 /// JSONB cannot hold NUL. Splitting at escaped backslashes leaves only real escapes to match.

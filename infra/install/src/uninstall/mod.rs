@@ -13,12 +13,12 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, DeleteParams, ListParams};
 use kube::{Client, ResourceExt};
 use purser_backup_api::names::HOOKS_LABEL;
+use purser_watcher::LEASE_NAME as LEASE;
+use purser_webhook::CONFIGURATION_NAME as WEBHOOK;
 use tokio::time::{Instant, sleep};
 
 use crate::Job;
 
-const LEASE: &str = "purser-watcher";
-const WEBHOOK: &str = "purser";
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]

@@ -6,9 +6,10 @@ use anyhow::{Result, ensure};
 use purser_stack::{Part, Stack, wait};
 use serde_json::{Value, json};
 
-use super::api::{Requests, wait_for_no_backlog};
+use super::api::wait_for_no_backlog;
 use super::tenant::{Tenant, for_all, numbered};
 use crate::figures::{scaled, time};
+use crate::requests::Requests;
 
 const NAMESPACE: &str = "history";
 const SNAPSHOTS: usize = 5000;

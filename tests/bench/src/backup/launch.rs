@@ -11,10 +11,11 @@ use purser_stack::{Part, Stack};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::api::{Changes, Requests, api};
+use super::api::{Changes, api};
 use super::tenant::{DATA, Tenant};
 use crate::figures::{self, percentile, scaled, time};
 use crate::population;
+use crate::requests::Requests;
 
 const QUIET_SAMPLES: usize = 200;
 const OBJECTS: usize = 100_000;

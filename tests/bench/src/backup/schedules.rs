@@ -14,9 +14,10 @@ use kube::api::{DeleteParams, ListParams};
 use purser_stack::{Part, Stack};
 use serde_json::{Value, json};
 
-use super::api::{BACKUP, Changes, Requests, wait_for_no_backlog};
+use super::api::{BACKUP, Changes, wait_for_no_backlog};
 use super::tenant::{Tenant, for_all, numbered};
 use crate::figures::{self, percentile, scaled, time};
+use crate::requests::Requests;
 
 const SCHEDULES: usize = 500;
 const ROUNDS: usize = 3;

@@ -3,11 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures::TryStreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{Api, Patch, PatchParams};
-use purser_events::Stream;
-use purser_stack::{Part, Purser, Stack, wait};
+use purser_stack::{Part, Purser, Stack, require_idle, wait};
 use serde_json::json;
 use tokio_postgres::Client;
 
@@ -99,23 +97,7 @@ impl Site {
     pub async fn wait_until_idle(&self) -> Result<()> {
         let jetstream =
             async_nats::jetstream::new(async_nats::connect(self.stack.nats()?.url()).await?);
-        let positions = async || {
-            let mut positions = Vec::new();
-            for stream in [Stream::Control, Stream::Objects, Stream::Rows, Stream::Work] {
-                let stream = jetstream.get_stream(stream.name()).await?;
-                for it in stream.consumers().try_collect::<Vec<_>>().await? {
-                    let is_busy = it.num_pending > 0 || it.num_ack_pending > 0;
-                    ensure!(it.config.durable_name.is_none() || !is_busy, "{} has work", it.name);
-                }
-                positions.push(stream.cached_info().state.last_sequence);
-            }
-            Ok(positions)
-        };
-        wait::within(LONGEST_WAIT, "an idle bus", async || {
-            ensure!(positions().await? == positions().await?, "events are flowing");
-            Ok(())
-        })
-        .await
+        wait::within(LONGEST_WAIT, "an idle bus", async || require_idle(&jetstream).await).await
     }
 
     /// Changes one extracted attribute of one Deployment.

@@ -1,9 +1,10 @@
 //! Live reads from the API server.
 
+mod request;
+
 use std::{
     fmt::{Debug, Display},
     sync::Arc,
-    time::Duration,
 };
 
 use futures::future::BoxFuture;
@@ -17,12 +18,11 @@ use purser_bus::Tape;
 use purser_events::{Gvk, ObjectKey};
 use purser_function::Failure;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
+pub(crate) use self::request::{ApiError, decode};
 use crate::{Address, Custom, Stored, Variant, recent::Recent};
 
-/// A silent connection must not hold an event for ever.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const PAGE_SIZE: u32 = 500;
 
 /// A Kubernetes kind that is known at compile time.
@@ -314,35 +314,6 @@ impl Cluster {
             }
         }
     }
-
-    pub(crate) async fn send(&self, request: http::Request<Vec<u8>>) -> Result<String, ApiError> {
-        let Some(tape) = &self.tape else { return self.send_live(request).await };
-        if request.method() != http::Method::GET {
-            return Err(ApiError::Unreachable("a preview writes nothing".into()));
-        }
-        let question = format!("GET {}", request.uri());
-        let ask = Box::pin(async {
-            match self.send_live(request).await {
-                Ok(text) => Ok(Ok(decode(&text).unwrap_or(Value::String(text)))),
-                Err(ApiError::Refused(status)) => Ok(Err(status)),
-                Err(other) => Err(other),
-            }
-        });
-        let answer = tape.answer(question, ask, ApiError::Unreachable).await?;
-        answer.map(|it| it.to_string()).map_err(ApiError::Refused)
-    }
-
-    async fn send_live(&self, request: http::Request<Vec<u8>>) -> Result<String, ApiError> {
-        let client =
-            self.client.as_ref().ok_or_else(|| ApiError::Unreachable("there is none".into()))?;
-        // Boxed, as reads that run side by side would each hold its room on the stack.
-        match Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, client.request_text(request))).await {
-            Ok(Ok(text)) => Ok(text),
-            Ok(Err(kube::Error::Api(status))) => Err(ApiError::Refused(status)),
-            Ok(Err(error)) => Err(ApiError::Unreachable(error.to_string())),
-            Err(_) => Err(ApiError::Unreachable("no answer in time".into())),
-        }
-    }
 }
 
 /// The API server denies purser a read.
@@ -350,36 +321,11 @@ impl Cluster {
 #[error("{0}")]
 pub struct Forbidden(String);
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ApiError {
-    #[error("{}", .0.message)]
-    Refused(Box<kube::core::Status>),
-    #[error("the API server is unreachable: {0}")]
-    Unreachable(String),
-}
-
-impl ApiError {
-    /// A bare 404 also comes from a proxy, or for a kind that is not served. That proves nothing.
-    pub(crate) fn names_missing_object(&self) -> bool {
-        matches!(self, Self::Refused(status) if status.code == 404
-            && status.details.as_ref().is_some_and(|details| !details.name.is_empty()))
-    }
-}
-
 /// Whether an object of the kinds that functions read could have this name.
 fn is_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && name.len() <= 253
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte))
-}
-
-/// The error leaves out the text, which may be a Secret's.
-pub(crate) fn decode<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, Failure> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(
-        |error| {
-            Failure::retry(format!("the API server's answer is unreadable at {}", error.path()))
-        },
-    )
 }
 
 #[cfg(test)]
