@@ -86,18 +86,13 @@ impl Observed {
             wake: None,
             is_closed: false,
         };
-        let mut actions = planner.decide();
+        let actions = planner.decide();
         let marks = planner.marks();
 
         let Planner { mut status, conditions, wake, .. } = planner;
         status.observed_generation = Some(snapshot.generation());
         status.conditions = conditions.to_vec();
-        // What was read after the Snapshot may belong to a later step, and must then stay.
-        if actions.iter().any(|it| matches!(it, Action::Delete { .. }))
-            && let confirmation @ Action::Confirm { .. } = snapshot.guard(&status)
-        {
-            actions.insert(0, confirmation);
-        }
+        let deletes = actions.iter().any(|it| matches!(it, Action::Delete { .. }));
         let starting = status.hooks.as_ref().filter(|_| snapshot.status.hooks.is_none());
         let record = starting.and_then(|it| self.hook_records.take_up(snapshot, &it.record_uid));
         // The timer leads, so that it is set even if the API server refuses what follows.
@@ -106,13 +101,20 @@ impl Observed {
         // Most get their turn at once. For the rest, the ticket's event leads to the status.
         let is_queued =
             Conditions::find(&status.conditions, "Ready").is_some_and(|it| it.reason == QUEUED);
-        if is_queued && snapshot.status.phase.is_none() && self.home.ticket.is_none() {
-            return reporting_refusal(snapshot, status, |it| &mut it.conditions, actions, now);
+        let mut plan = if is_queued && snapshot.status.phase.is_none() && self.home.ticket.is_none()
+        {
+            reporting_refusal(snapshot, status, |it| &mut it.conditions, actions, now)
+        } else {
+            // The finalizer is on before any data exists, and the status holds a result before its
+            // mailbox goes.
+            let rest = write_status_then(snapshot, status, |it| &mut it.conditions, actions, now);
+            marks.into_iter().chain(record).chain(rest).collect()
+        };
+        // What was read after the Snapshot may belong to a later step, and must then stay.
+        if deletes && !plan.iter().any(|it| matches!(it, Action::WriteStatus { .. })) {
+            plan.insert(0, snapshot.guard(&snapshot.status));
         }
-        // The finalizer is on before any data exists, and the status holds a result before its
-        // mailbox goes.
-        let rest = write_status_then(snapshot, status, |it| &mut it.conditions, actions, now);
-        marks.into_iter().chain(record).chain(rest).collect()
+        plan
     }
 }
 

@@ -251,6 +251,11 @@ fn a_stalled_plan_cannot_take_the_record_from_a_snapshot_that_has_started() {
     (scene.seen.home.jobs, scene.seen.home.pods) = Default::default();
     assert_eq!(order(&scene), ["mark", "guard"]);
 
+    // A new Snapshot gets no status with its ticket.
+    let mut new = with(&[http("freeze")], &[http("thaw"), http("tell")]);
+    new.seen.hook_records = scene.seen.hook_records.clone();
+    assert_eq!(order(&new), ["guard", "mark", "delete"]);
+
     // Both from Running, and from a Pending that needs no new status.
     let record = scene.seen.hook_records.all.clone();
     scene.seen.sites.clear();
