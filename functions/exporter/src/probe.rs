@@ -30,8 +30,15 @@ impl Probe {
     /// The action that asks, unless that has been done.
     pub fn ask(&self, wanted: ProbeRequested) -> Option<Action> {
         let asked = self.request.as_ref();
+        // A failure is tried again only with its own request, and one from before a wipe has none.
+        let has_stray_failure = |asked: &Entry<ProbeRequested>| {
+            self.finished.as_ref().is_some_and(|it| {
+                let is_late = it.sequence > asked.sequence && it.data.request != asked.sequence;
+                is_late && it.data.failure.is_some()
+            })
+        };
         asked
-            .is_none_or(|it| it.data != wanted)
+            .is_none_or(|it| it.data != wanted || has_stray_failure(it))
             .then(|| Action::publish(wanted, Entry::sequence_of(asked)))
     }
 
@@ -46,5 +53,32 @@ impl Probe {
             .chain(finished)
             .map(|(subject, sequence)| Action::Forget { subject, sequence })
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_failure_that_no_request_retries_is_asked_about_once_more() {
+        let key =
+            json!({"group": "", "version": "v1", "kind": "Sink", "namespace": "a", "name": "b"});
+        let wanted: ProbeRequested =
+            from_value(json!({"asker": key, "sink": key, "inputs": "1"})).unwrap();
+        let asks = |asked_at: u64, answers: u64| {
+            let failure = json!({"class": "transient", "message": "down"});
+            let finished = json!({
+                "asker": key, "inputs": "1", "request": answers, "latencyMs": 0, "failure": failure,
+            });
+            let probe = Probe {
+                request: Some(Entry { sequence: asked_at, data: wanted.clone() }),
+                finished: Some(Entry { sequence: 23, data: from_value(finished).unwrap() }),
+            };
+            probe.ask(wanted.clone()).is_some()
+        };
+        assert_eq!([asks(10, 10), asks(10, 47), asks(24, 47)], [false, true, false]);
     }
 }
