@@ -54,13 +54,27 @@ impl Mover {
 
     /// Makes one attempt at `task` and records how it went in `report`.
     pub async fn attempt(&self, task: &Task, report: &mut Report) {
+        self.attempt_with(task, None, report).await;
+    }
+
+    /// [`Self::attempt`] in a pod, whose scratch volume goes with it. So what a restore has cached
+    /// may stay there: deleting it would take a third as long as the restore. It is all encrypted.
+    pub(crate) async fn attempt_in_pod(&self, task: &Task, report: &mut Report) {
+        let scratch = self.mount(Path::new(SCRATCH_MOUNT)).ok();
+        let cache = scratch.filter(|_| matches!(task.operation, Operation::Restore(_)));
+        let cache = cache.and_then(|it| tempfile::tempdir_in(it).ok()).map(|it| it.keep());
+        self.attempt_with(task, cache, report).await;
+    }
+
+    async fn attempt_with(&self, task: &Task, spare_cache: Option<PathBuf>, report: &mut Report) {
         let retry_since = report.started_at.filter(|_| report.attempts > 1);
         let mut warnings = Vec::new();
         let cache = self.lasting_cache(task).unwrap_or_else(|failure| {
             warnings.push(format!("the cache volume was not used: {}", failure.message));
             None
         });
-        let result = self.perform(task, cache.clone(), retry_since, &mut warnings).await;
+        let result =
+            self.perform(task, cache.clone().or(spare_cache), retry_since, &mut warnings).await;
         // Kopia blames the store for a damaged cache, and would do so at every attempt.
         if let (Some(cache), Err(Failure { class: ErrorClass::Unknown, .. })) = (cache, &result) {
             evict_all(&cache);
