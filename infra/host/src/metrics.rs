@@ -46,7 +46,17 @@ impl Metrics {
         start: jiff::Timestamp,
         error: Option<&str>,
     ) {
-        self.spans.iter().for_each(|spans| spans.record(function, event, start, error));
+        self.record_attempt(function, (event, 1), start, error);
+    }
+
+    pub(crate) fn record_attempt(
+        &self,
+        function: &str,
+        attempt: (&purser_events::Event, u32),
+        start: jiff::Timestamp,
+        error: Option<&str>,
+    ) {
+        self.spans.iter().for_each(|spans| spans.record(function, attempt, start, error));
     }
 
     pub fn register(&self, registry: &mut Registry) {

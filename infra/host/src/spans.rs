@@ -45,10 +45,11 @@ impl Spans {
         Ok(Self(sender))
     }
 
+    /// The first attempt has the id by which other spans name their parent.
     pub(crate) fn record(
         &self,
         function: &str,
-        event: &Event,
+        (event, attempt): (&Event, u32),
         start: Timestamp,
         error: Option<&str>,
     ) {
@@ -57,7 +58,7 @@ impl Spans {
         let object = event.data.object().map(ToString::to_string).unwrap_or_default();
         place.send(json!({
             "traceId": format!("{:032x}", span.trace),
-            "spanId": format!("{:016x}", span.span),
+            "spanId": format!("{:016x}", span.span ^ u64::from(attempt.saturating_sub(1))),
             "parentSpanId": event.traceparent.map(|it| format!("{:016x}", it.span)).unwrap_or_default(),
             "name": function,
             "kind": KIND_CONSUMER,

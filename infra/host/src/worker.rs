@@ -144,17 +144,23 @@ impl Worker {
         let handled = invoke(&*self.function, &batch).await;
         self.host.metrics.observe_batch(self.name, self.lane.name, started.elapsed());
         for ((message, delivery), handled) in readable.into_iter().zip(&batch).zip(handled) {
+            let attempt = position(message).1;
             let error = match &handled.outcome {
                 Ok(()) => Some(None),
                 Err(Failure::Permanent { cause }) => Some(Some(cause.as_str())),
                 // A newer event may replace this one, and what it wrote needs its parent span.
-                Err(Failure::Retry { cause, .. }) if position(message).1 == 1 => {
-                    Some(Some(cause.as_str()))
+                Err(Failure::Retry { cause, after }) if attempt == 1 => {
+                    Some(after.is_none().then_some(cause.as_str()))
                 }
                 Err(Failure::Retry { .. }) => None,
             };
             if let Some(error) = error {
-                self.host.metrics.record_span(self.name, &delivery.event, start, error);
+                self.host.metrics.record_attempt(
+                    self.name,
+                    (&delivery.event, attempt),
+                    start,
+                    error,
+                );
             }
             results.push((message, Some(&delivery.event), handled));
         }

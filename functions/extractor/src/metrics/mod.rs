@@ -53,8 +53,8 @@ impl RowMetrics {
         registry.register_collector(Box::new(self.page.clone()));
     }
 
-    /// Counts again the rows of each plan that changed, or one of whose items did. A long count
-    /// takes a twentieth of the time. After an error the metrics stay as they were.
+    /// Counts again the rows of each plan that changed, or one of whose items did. After the
+    /// first, a long count takes a twentieth of the time. After an error the metrics stay as they were.
     pub async fn refresh(&self, bus: &Bus) -> Result<(), BusError> {
         let mut counted = self.counted.lock().await;
         if counted.epoch != bus.epoch() {
@@ -66,7 +66,7 @@ impl RowMetrics {
             return Ok(());
         }
         counted.read_plans(bus).await?;
-        let (mut total, mut pace) = (Sums::default(), Pace::start());
+        let (mut total, mut pace) = (Sums::default(), Pace::start(counted.shown_at.is_none()));
         for plan in counted.plans.values_mut() {
             plan.refresh(bus, &mut pace).await?;
             pace.rest().await;

@@ -13,18 +13,19 @@ const REST: u32 = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Pace {
-    began: Instant,
+    /// `None` if it never rests.
+    began: Option<Instant>,
     working_since: Instant,
 }
 
 impl Pace {
-    pub fn start() -> Self {
-        Self { began: Instant::now(), working_since: Instant::now() }
+    pub fn start(is_urgent: bool) -> Self {
+        Self { began: (!is_urgent).then(Instant::now), working_since: Instant::now() }
     }
 
     /// Call it after each small piece of work.
     pub async fn rest(&mut self) {
-        if self.began.elapsed() > BRIEF {
+        if self.began.is_some_and(|it| it.elapsed() > BRIEF) {
             sleep(self.working_since.elapsed().saturating_mul(REST).min(LONGEST_PAUSE)).await;
         }
         self.working_since = Instant::now();
