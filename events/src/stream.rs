@@ -21,6 +21,9 @@ impl Stream {
     pub const ALL: [Self; 6] =
         [Self::Control, Self::Objects, Self::Rows, Self::Work, Self::History, Self::Dead];
 
+    /// Those whose sequences other streams and the sinks refer to.
+    pub const STATE: [Self; 4] = [Self::Control, Self::Objects, Self::Rows, Self::Work];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Control => "CONTROL",

@@ -204,12 +204,12 @@ install_tools() {
     if [[ $1 == test || $1 == bench ]]; then go_tool kubeconform exactly; fi
     # It takes any flag, --version too, as a call to listen on every interface.
     if [[ $1 == test || $1 == bench ]]; then go_tool aws-lambda-rie unasked; fi
+    if [[ $1 == test || $1 == bench ]]; then install_kafka; fi
     if [[ $1 == test ]]; then
       conda_set test "${test_packages[@]}"
       link_set test "${test_programs[@]}"
       # conda-forge's Prometheus lacks it. The tag leaves out the clouds' SDKs.
       GOFLAGS="${GOFLAGS:-} -tags=remove_all_sd" go_tool promtool unasked
-      install_kafka
       install_python
       if [[ -z $PURSER_WHY_NO_REAL_NODE ]]; then
         conda_set kubelet "$kubelet_package"

@@ -23,7 +23,7 @@ const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(5);
 pub async fn is_overtaking(bus: &Bus, plan: &Plan) -> Result<bool, BusError> {
     let newest = bus.newest_message(&row::all_of(&plan.namespace)).await?;
     let Some(Event { time, data: Data::RowChanged(row), .. }) =
-        newest.and_then(|it| Event::decode(&it.payload).ok())
+        newest.and_then(|it| it.event().ok())
     else {
         return Ok(false);
     };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Namespace;
 use purser_admission::Object;
-use purser_manifests::{File, Found, Lines, files_in, text_at};
+use purser_manifests::{File, Found, Lines, files_at, text_at};
 use purser_reconcile::Refusal;
 
 use crate::report::Report;
@@ -34,8 +34,7 @@ impl Input {
         let mut input = Self::default();
         for path in paths {
             let is_folder = path.is_dir();
-            let files = if is_folder { files_in(path).collect() } else { vec![Ok(path.clone())] };
-            for file in files {
+            for file in files_at(path) {
                 let read = file.and_then(|file| input.add(&file, namespace, is_folder));
                 report.unreadable.extend(read.err());
             }
@@ -45,12 +44,7 @@ impl Input {
 
     fn add(&mut self, path: &Path, namespace: &str, is_one_of_many: bool) -> Result<(), String> {
         let mut file = File::read(path)?;
-        let is_ours = GROUPS.iter().any(|group| file.mentions(group));
-        let objects = match file.objects(&GROUPS) {
-            // A checkout also holds templates and the like.
-            Err(_) if is_one_of_many && !is_ours => return Ok(()),
-            objects => objects?,
-        };
+        let objects = file.objects_among(&GROUPS, is_one_of_many)?;
         if objects.is_empty() && path == Path::new("-") {
             return Err(format!(
                 "{}: it holds no object; did the command before it fail?",

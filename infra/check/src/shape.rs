@@ -9,7 +9,7 @@ use purser_backup_api::checks::{check_name, check_namespace};
 use purser_backup_api::names::is_object_name;
 use purser_manifests::{schema, text_at};
 use purser_reconcile::Refusal;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 pub(crate) const GROUPS: [&str; 2] = [GROUP, purser_inventory_api::GROUP];
 
@@ -65,25 +65,8 @@ fn admissible(
     object: &mut Value,
     crd: &CustomResourceDefinition,
 ) -> Result<Option<Object>, Vec<Refusal>> {
-    let mut none = Map::new();
-    let fields = object.as_object_mut().unwrap_or(&mut none);
-    let mut refusals = Vec::from_iter(check_metadata(fields.get_mut("metadata")).err());
-    let is_known = |name: &&String| {
-        ["apiVersion", "kind", "metadata", "spec", "status"].contains(&name.as_str())
-    };
-    let unknown = fields.keys().filter(|name| !is_known(name));
-    refusals.extend(
-        unknown.map(|name| {
-            Refusal::new(name, "there is no such field; remove it, or move it into spec")
-        }),
-    );
-    let root =
-        crd.spec.versions.first().and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref());
-    let mut misfits = Vec::new();
-    match (fields.get_mut("spec"), root.and_then(|root| root.properties.as_ref()?.get("spec"))) {
-        (Some(spec), Some(schema)) => schema::misfits("spec", spec, schema, &mut misfits),
-        _ => refusals.push(Refusal::new("spec", "it is required; set it")),
-    }
+    let mut refusals = Vec::from_iter(check_metadata(object.get_mut("metadata")).err());
+    let misfits = schema::object_misfits(object, crd);
     refusals.extend(misfits.into_iter().map(|(field, problem)| Refusal::new(field, problem)));
     if !refusals.is_empty() {
         return Err(refusals);

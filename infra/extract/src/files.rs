@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use purser_manifests::{File, Found, files_in, text_at};
+use purser_manifests::{File, Found, files_at, text_at};
 use serde_json::Value;
 
 use crate::{Args, profiles::Profile, report::Report};
@@ -13,8 +13,7 @@ pub(crate) fn extract(args: &Args, profiles: &[Profile], report: &mut Report) {
     let kinds = Vec::from_iter(profiles.iter().map(|it| it.kind.kind.as_str()));
     for path in &args.paths {
         let is_folder = path.is_dir();
-        let files = if is_folder { files_in(path).collect() } else { vec![Ok(path.clone())] };
-        for file in files {
+        for file in files_at(path) {
             match file.and_then(|file| read(&file, &kinds, is_folder)) {
                 Ok((file, objects)) => extract_from(&file, objects, args, profiles, report),
                 Err(problem) => report.unusable(problem),
@@ -30,11 +29,7 @@ pub(crate) fn extract(args: &Args, profiles: &[Profile], report: &mut Report) {
 
 fn read(path: &Path, kinds: &[&str], is_one_of_many: bool) -> Result<(File, Vec<Found>), String> {
     let mut file = File::read(path)?;
-    let objects = match file.objects(kinds) {
-        // A checkout also holds templates and the like.
-        Err(_) if is_one_of_many && !kinds.iter().any(|kind| file.mentions(kind)) => Vec::new(),
-        objects => objects?,
-    };
+    let objects = file.objects_among(kinds, is_one_of_many)?;
     let is_object = |found: &Found| !text_at(&found.value, "/kind").is_empty();
     // An empty list is an answer. Nothing at all, or kubectl's table, is a mistake.
     if !is_one_of_many && !objects.iter().any(is_object) && !file.mentions("items") {

@@ -103,19 +103,7 @@ fn misfits(object: &mut Value) -> Vec<Refusal> {
     if text_at(object, "/apiVersion") != API_VERSION {
         found.push(("apiVersion".into(), format!("give {API_VERSION}")));
     }
-    let keys = object.as_object().into_iter().flat_map(|fields| fields.keys());
-    for key in keys
-        .filter(|it| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&it.as_str()))
-    {
-        found.push((key.clone(), "there is no such field; remove it, or move it into spec".into()));
-    }
-    let crd = KollectProfile::crd();
-    let root =
-        crd.spec.versions.first().and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref());
-    match (object.get_mut("spec"), root.and_then(|root| root.properties.as_ref()?.get("spec"))) {
-        (Some(spec), Some(of_spec)) => schema::misfits("spec", spec, of_spec, &mut found),
-        _ => found.push(("spec".into(), "it is required; set it".into())),
-    }
+    found.extend(schema::object_misfits(object, &KollectProfile::crd()));
     found.into_iter().map(|(field, problem)| Refusal::new(field, problem)).collect()
 }
 

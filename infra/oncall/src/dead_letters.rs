@@ -112,7 +112,7 @@ async fn read(bus: &Bus, function: Option<&str>) -> Result<Vec<Letter>> {
     let filter = subject::dead(&function.map_or(ANY.into(), token));
     let (mut scan, mut letters) = (bus.scan(vec![filter], 0).await?, Vec::new());
     while let Some(page) = scan.next_page().await? {
-        letters.extend(page.into_iter().map(|message| match Event::decode(&message.payload) {
+        letters.extend(page.into_iter().map(|message| match message.event() {
             Ok(Event { time, data: Data::DeadLettered(it), .. }) => Letter {
                 id: message.sequence,
                 time,

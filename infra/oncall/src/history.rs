@@ -16,7 +16,7 @@ pub async fn read(
     while let Some(page) = scan.next_page().await? {
         for message in page {
             // Sentinels are copied too.
-            if let Ok(event) = Event::decode(&message.payload) {
+            if let Ok(event) = message.event() {
                 visit(
                     Message { subject: subject::original(&message.subject).into(), ..message },
                     event,

@@ -105,9 +105,7 @@ pub async fn run<S: Settings>(
         Some(mut saved) => {
             let tape = Arc::new(Tape::playing(saved.now, std::mem::take(&mut saved.observed)));
             let bus = Bus::from_tape(tape.clone(), saved.epoch, saved.max_data_bytes).await?;
-            saved
-                .events
-                .retain(|it| Event::decode(&it.payload).is_ok_and(|event| args.takes(it, &event)));
+            saved.events.retain(|it| it.event().is_ok_and(|event| args.takes(it, &event)));
             (saved, tape, bus)
         }
         None => {
@@ -122,7 +120,7 @@ pub async fn run<S: Settings>(
 
     let mut replayed = Vec::new();
     for message in &saved.events {
-        let event = Event::decode(&message.payload)?;
+        let event = message.event()?;
         let mut reactions = Vec::new();
         for (function, _) in functions
             .iter()

@@ -111,7 +111,7 @@ impl Status {
         let (mut functions, mut routes) =
             (BTreeMap::<String, Function>::new(), BTreeMap::<String, Load>::new());
         let mut is_watching = false;
-        for stream in [Stream::Control, Stream::Objects, Stream::Rows, Stream::Work] {
+        for stream in Stream::STATE {
             let mut consumers =
                 bus.jetstream().get_stream_no_info(stream.name()).await?.consumers();
             while let Some(consumer) = consumers.try_next().await? {

@@ -1,11 +1,10 @@
 //! `purser completions`, and the answers to kubectl's questions about its plugin.
 
-use std::io::{ErrorKind, Write};
-
 use clap::{Arg, Command, ValueHint};
 use clap_complete::Shell;
 
 use crate::help;
+use crate::stdout::write;
 
 /// What kubectl's completion is told in the last line.
 const OR_FILES: &str = ":0";
@@ -76,11 +75,4 @@ fn choices(root: &Command, before: &[String], typed: &str) -> (Vec<String>, &'st
 fn flags_of(arg: &Arg) -> impl Iterator<Item = String> {
     let long = arg.get_long().map(|it| format!("--{it}"));
     long.into_iter().chain(arg.get_short().map(|it| format!("-{it}")))
-}
-
-fn write(bytes: &[u8]) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(bytes) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
 }

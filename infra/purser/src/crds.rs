@@ -1,7 +1,5 @@
 //! `purser crds`.
 
-use std::io::{ErrorKind, Write};
-
 use clap::ValueEnum;
 use serde_json::json;
 
@@ -30,8 +28,5 @@ pub fn print(args: &Args) -> anyhow::Result<()> {
             documents.collect::<Result<_, _>>()?
         }
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    crate::stdout::write(text.as_bytes())
 }

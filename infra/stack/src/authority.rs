@@ -27,13 +27,18 @@ impl KeyPair {
     }
 }
 
+/// `openssl`, about to make a new key and its certificate.
+pub(crate) fn certificate_request(site: &Site) -> Result<Program> {
+    Ok(site
+        .program("openssl")?
+        .args(["req", "-x509", "-config", "/dev/null", "-noenc", "-days", "3650"])
+        .args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]))
+}
+
 impl Authority {
     /// A new one, with its files in `home`.
     pub async fn new(site: &Site, home: &Path) -> Result<Self> {
-        let request = site
-            .program("openssl")?
-            .args(["req", "-x509", "-config", "/dev/null", "-noenc", "-days", "3650"])
-            .args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]);
+        let request = certificate_request(site)?;
         let own = KeyPair::at(&home.join("ca"));
         let root = request.clone().args(["-subj", "/CN=purser-stack authority"]);
         let root = root.args(["-addext", "basicConstraints=critical,CA:TRUE"]);

@@ -13,7 +13,7 @@ pub async fn require_idle(jetstream: &Context) -> Result<()> {
 
 async fn positions(jetstream: &Context) -> Result<Vec<u64>> {
     let mut positions = Vec::new();
-    for stream in [Stream::Control, Stream::Objects, Stream::Rows, Stream::Work] {
+    for stream in Stream::STATE {
         let stream = jetstream.get_stream(stream.name()).await?;
         for it in stream.consumers().try_collect::<Vec<_>>().await? {
             let is_busy = it.num_pending > 0 || it.num_ack_pending > 0;

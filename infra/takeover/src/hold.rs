@@ -1,11 +1,11 @@
 //! What shows that the backups are still kopiur's.
 
-use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use purser_function::{Failure, Manifest};
-use purser_reconcile::{Action, Address, Cluster, Forbidden};
+use purser_reconcile::{Action, Cluster, Forbidden, event_on};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// From the API server's cache. It may otherwise read every Deployment from etcd, while backups wait.
 const CONTROLLERS: &str = "/apis/apps/v1/deployments?resourceVersion=0&labelSelector=\
@@ -112,18 +112,7 @@ impl Hold {
 
     /// A Warning on the object that is the cause. A repeat replaces it.
     pub fn event(&self, cluster: &Cluster) -> Action {
-        let uid = self.object.uid.as_deref().unwrap_or_default();
-        let name = format!("{uid}.warning.{REASON}").to_lowercase();
-        // Kubernetes keeps the Events of cluster-scoped objects there.
-        let namespace = self.object.namespace.as_deref().unwrap_or("default");
-        let now = format!("{:.0}", cluster.now());
-        let body = json!({
-            "apiVersion": "v1", "kind": "Event", "metadata": { "name": name },
-            "involvedObject": self.object, "source": { "component": "purser" },
-            "type": "Warning", "reason": REASON, "message": self.message,
-            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-        });
-        Action::Notify { object: Address::of::<Event>(namespace, &name), body }
+        event_on(self.object.clone(), "Warning", REASON, &self.message, cluster.now())
     }
 }
 

@@ -51,7 +51,7 @@ impl Bus {
         let mut trusted = !restarted || witness.is_some_and(|it| sentinel.payload == it.server);
         for (stream, seen) in witness.map(|it| it.highest()).unwrap_or_default() {
             trusted &=
-                !streams::STATE.contains(&stream) || self.last_sequence(stream).await? >= seen;
+                !Stream::STATE.contains(&stream) || self.last_sequence(stream).await? >= seen;
         }
         if !trusted {
             self.forget(&subject, sentinel.sequence).await?;

@@ -2,12 +2,28 @@
 //! patterns and `x-kubernetes-validations` are not looked at.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 use serde_json::{Map, Value};
 
 /// A field, and what to do about it. No value is quoted, as it may be a password.
 pub type Misfit = (String, String);
+
+/// [`misfits`] of an object's top level and its spec, under the CRD's first version.
+pub fn object_misfits(object: &mut Value, crd: &CustomResourceDefinition) -> Vec<Misfit> {
+    const KNOWN: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
+    let keys = object.as_object().into_iter().flat_map(Map::keys);
+    let unknown = keys.filter(|it| !KNOWN.contains(&it.as_str()));
+    let advice = "there is no such field; remove it, or move it into spec";
+    let mut found = Vec::from_iter(unknown.map(|key| (key.clone(), advice.into())));
+    let root =
+        crd.spec.versions.first().and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref());
+    match (object.get_mut("spec"), root.and_then(|root| root.properties.as_ref()?.get("spec"))) {
+        (Some(spec), Some(schema)) => misfits("spec", spec, schema, &mut found),
+        _ => found.push(("spec".into(), "it is required; set it".into())),
+    }
+    found
+}
 
 /// As the API server would, it also drops nulls and takes 7.0 for 7. `field` is where `value` is.
 pub fn misfits(field: &str, value: &mut Value, schema: &JSONSchemaProps, found: &mut Vec<Misfit>) {

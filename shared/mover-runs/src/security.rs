@@ -141,24 +141,30 @@ impl PodSettings {
     /// The first setting that a namespace must opt in to.
     pub(crate) fn privilege(&self) -> Option<&'static str> {
         let (pod, container) = (&self.pod, &self.container);
-        let Capabilities { add, drop } = container.capabilities.clone().unwrap_or_default();
         let seccomp = container.seccomp_profile.as_ref().or(pod.seccomp_profile.as_ref());
-        [
-            ("privilegedMode", self.keeps_owners),
-            ("runAsUser: 0", container.run_as_user.or(pod.run_as_user) == Some(0)),
-            (
-                "runAsNonRoot: false",
-                container.run_as_non_root.or(pod.run_as_non_root) != Some(true),
-            ),
-            ("privileged", container.privileged == Some(true)),
-            ("allowPrivilegeEscalation", container.allow_privilege_escalation != Some(false)),
-            ("capabilities.add", add.is_some_and(|added| !added.is_empty())),
-            ("capabilities.drop without ALL", !drop.iter().flatten().any(|name| name == "ALL")),
-            ("seccompProfile Unconfined", seccomp.is_some_and(|it| it.type_ == "Unconfined")),
-        ]
-        .into_iter()
-        .find_map(|(setting, is_set)| is_set.then_some(setting))
+        let is_unconfined = seccomp.is_some_and(|it| it.type_ == "Unconfined");
+        let own = self.keeps_owners.then_some("privilegedMode");
+        own.or_else(|| container_privilege(container, pod))
+            .or(is_unconfined.then_some("seccompProfile Unconfined"))
     }
+}
+
+/// The first setting of a container's user and capabilities that a namespace must opt in to.
+pub fn container_privilege(
+    container: &SecurityContext,
+    pod: &PodSecurityContext,
+) -> Option<&'static str> {
+    let Capabilities { add, drop } = container.capabilities.clone().unwrap_or_default();
+    [
+        ("runAsUser: 0", container.run_as_user.or(pod.run_as_user) == Some(0)),
+        ("runAsNonRoot: false", container.run_as_non_root.or(pod.run_as_non_root) != Some(true)),
+        ("privileged", container.privileged == Some(true)),
+        ("capabilities.add", add.is_some_and(|added| !added.is_empty())),
+        ("allowPrivilegeEscalation", container.allow_privilege_escalation != Some(false)),
+        ("capabilities.drop without ALL", !drop.iter().flatten().any(|name| name == "ALL")),
+    ]
+    .into_iter()
+    .find_map(|(setting, is_set)| is_set.then_some(setting))
 }
 
 #[cfg(test)]

@@ -68,33 +68,44 @@ impl<K: Custom> Stored<K> {
         Some(self.event(kind, &ready.reason, &ready.message, now))
     }
 
-    /// It is named by its cause, so a repeat replaces it.
     fn event(&self, kind: &str, reason: &str, message: &str, now: Timestamp) -> Action {
         let owner = self.owner_reference();
-        let name = format!("{}.{kind}.{reason}", self.uid()).to_lowercase();
-        // Kubernetes keeps the Events of cluster-scoped objects there.
-        let namespace = self.meta.namespace.as_deref().unwrap_or("default");
-        let message = message.get(..message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let event = Event {
-            metadata: ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() },
-            involved_object: ObjectReference {
-                api_version: Some(owner.api_version),
-                kind: Some(owner.kind),
-                name: Some(owner.name),
-                uid: Some(owner.uid),
-                namespace: self.meta.namespace.clone(),
-                ..ObjectReference::default()
-            },
-            type_: Some(kind.into()),
-            reason: Some(reason.into()),
-            message: message.map(str::to_owned),
-            source: Some(EventSource { component: Some("purser".into()), host: None }),
-            first_timestamp: Some(Time(now)),
-            last_timestamp: Some(Time(now)),
-            count: Some(1),
-            ..Event::default()
+        let object = ObjectReference {
+            api_version: Some(owner.api_version),
+            kind: Some(owner.kind),
+            name: Some(owner.name),
+            uid: Some(owner.uid),
+            namespace: self.meta.namespace.clone(),
+            ..ObjectReference::default()
         };
-        let body = serde_json::to_value(event).unwrap_or_default();
-        Action::Notify { object: Address::of::<Event>(namespace, &name), body }
+        event_on(object, kind, reason, message, now)
     }
+}
+
+/// A Kubernetes Event. It is named by its cause, so a repeat replaces it.
+pub fn event_on(
+    object: ObjectReference,
+    kind: &str,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) -> Action {
+    let name =
+        format!("{}.{kind}.{reason}", object.uid.as_deref().unwrap_or_default()).to_lowercase();
+    // Kubernetes keeps the Events of cluster-scoped objects there.
+    let address = Address::of::<Event>(object.namespace.as_deref().unwrap_or("default"), &name);
+    let message = message.get(..message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    let event = Event {
+        metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+        involved_object: object,
+        type_: Some(kind.into()),
+        reason: Some(reason.into()),
+        message: message.map(str::to_owned),
+        source: Some(EventSource { component: Some("purser".into()), host: None }),
+        first_timestamp: Some(Time(now)),
+        last_timestamp: Some(Time(now)),
+        count: Some(1),
+        ..Event::default()
+    };
+    Action::Notify { object: address, body: serde_json::to_value(event).unwrap_or_default() }
 }

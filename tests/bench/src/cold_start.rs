@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use purser_events::{Event, Gvk, ObjectKey, ObjectRef, watch::ResourceChanged};
 use purser_stack::{Lambda, Part, Stack};
 use serde_json::{Value, json};
@@ -71,9 +71,5 @@ async fn first_reply(lambda: &Lambda, payload: &Value) -> Result<(Duration, u64)
     let reply = lambda.invoke(payload).await?;
     let took = start.elapsed();
     ensure!(reply == "done" || reply["outcome"] == "done", "{reply}");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", lambda.process_id()?))?;
-    let peak = status
-        .lines()
-        .find_map(|it| it.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
-    Ok((took, peak.context("no VmHWM")?))
+    Ok((took, crate::usage::Usage::of(Some(lambda.process_id()?))?.peak_resident >> 10))
 }

@@ -21,8 +21,9 @@ use purser_stack::Tools;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const USAGE: &str =
-    "usage: purser-bench NAME, with a name from docs/performance.md; PURSER_BIN names the purser";
+const USAGE: &str = "usage: purser-bench NAME, where PURSER_BIN names the purser and NAME is one of \
+    extraction, inventory, bytes, memory, idle, launch, schedules, transfer, history, migrate, \
+    cold-start, model and simulation";
 
 #[tokio::main]
 async fn main() -> Result<()> {

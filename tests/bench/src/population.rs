@@ -8,9 +8,6 @@ use serde_json::{Value, json};
 
 use crate::deployment;
 
-/// etcd's limit for one transaction.
-const PUTS_AT_ONCE: usize = 128;
-
 /// The API server makes the first. The others are copies of what it stored, put straight into etcd,
 /// which is ten times as quick.
 pub async fn fill(stack: &Stack, namespace: &str, count: usize) -> Result<()> {
@@ -26,10 +23,7 @@ pub async fn fill(stack: &Stack, namespace: &str, count: usize) -> Result<()> {
 
     let key = |number| format!("/registry/deployments/{namespace}/{}", deployment::name(number));
     let stencil = Stencil::new(etcd.get(&key(0)).await?, &first_marks);
-    for numbers in Vec::from_iter(1..count).chunks(PUTS_AT_ONCE) {
-        let copies = numbers.iter().map(|n| (key(*n), stencil.copy(&deployment::marks(*n))));
-        etcd.put_all(copies).await?;
-    }
+    etcd.put_all((1..count).map(|n| (key(n), stencil.copy(&deployment::marks(n))))).await?;
     // A consistent list waits for the API server's cache, which must not be left to a benchmark.
     let last = format!("metadata.name={}", deployment::name(count - 1));
     let cached = kube::api::ListParams::default().fields(&last).match_any();

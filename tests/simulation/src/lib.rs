@@ -22,6 +22,7 @@ mod port;
 mod process;
 mod scheduler;
 mod survey;
+mod user;
 mod verdict;
 mod world;
 

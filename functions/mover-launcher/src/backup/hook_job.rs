@@ -2,10 +2,10 @@
 //! writes a policy more than a mover would.
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{Capabilities, Container, Namespace, PodSpec, SeccompProfile};
+use k8s_openapi::api::core::v1::{Container, Namespace, PodSpec, SeccompProfile};
 use purser_backup_api::Obstacle;
 use purser_backup_api::policy::hooks::{CheckedHook, Deed};
-use purser_mover_runs::require_privilege;
+use purser_mover_runs::{container_privilege, require_privilege};
 use purser_reconcile::{Action, Address};
 use serde_json::{Value, json};
 
@@ -127,18 +127,13 @@ fn of_pod(pod: &PodSpec) -> Option<&'static str> {
 
 fn of_container(container: &Container) -> Option<&'static str> {
     let context = container.security_context.clone().unwrap_or_default();
-    let Capabilities { add, drop } = context.capabilities.clone().unwrap_or_default();
-    first(&[
-        ("runAsUser: 0", context.run_as_user == Some(0)),
-        ("runAsNonRoot: false", context.run_as_non_root != Some(true)),
-        ("privileged", context.privileged == Some(true)),
-        ("capabilities.add", add.is_some_and(|added| !added.is_empty())),
-        ("allowPrivilegeEscalation", context.allow_privilege_escalation != Some(false)),
-        ("capabilities.drop without ALL", !drop.iter().flatten().any(|name| name == "ALL")),
+    // Hardening has given it what it would inherit from the pod.
+    let common = container_privilege(&context, &Default::default());
+    let own = first(&[
         ("procMount", context.proc_mount.as_ref().is_some_and(|mount| mount != "Default")),
         ("hostPort", container.ports.iter().flatten().any(|it| it.host_port.unwrap_or(0) != 0)),
-    ])
-    .or_else(|| of_either_context(&json!(context)))
+    ]);
+    common.or(own).or_else(|| of_either_context(&json!(context)))
 }
 
 /// What a pod's and a container's security contexts have in common.

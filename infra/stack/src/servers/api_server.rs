@@ -30,10 +30,7 @@ impl ApiServer {
         let (certificate, key) = (home.join("tls.crt"), home.join("tls.key"));
         // Left alone, the API server would spend a second on RSA keys. The one key also signs
         // service account tokens. rustls takes a self-signed certificate only if it is no CA.
-        let openssl = site
-            .program("openssl")?
-            .args(["req", "-x509", "-config", "/dev/null", "-noenc", "-days", "3650"])
-            .args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"])
+        let openssl = crate::authority::certificate_request(site)?
             .args([
                 "-subj",
                 "/CN=purser-stack",

@@ -83,12 +83,16 @@ impl Etcd {
         Ok(serde_json::from_value::<ByteString>(value.clone())?.0)
     }
 
-    /// Writes up to 128 keys behind the API server's back.
+    /// Writes keys behind the API server's back.
     pub async fn put_all(&self, entries: impl Iterator<Item = (String, Vec<u8>)>) -> Result<()> {
-        let puts = entries.map(|(key, value)| {
-            json!({"request_put": {"key": ByteString(key.into()), "value": ByteString(value)}})
-        });
-        self.call("txn", json!({"success": Vec::from_iter(puts)})).await.map(drop)
+        const MOST_IN_A_TRANSACTION: usize = 128;
+        let put = |(key, value): (String, _)| json!({"request_put": {"key": ByteString(key.into()), "value": ByteString(value)}});
+        let mut puts = entries.map(put).peekable();
+        while puts.peek().is_some() {
+            let some = Vec::from_iter(puts.by_ref().take(MOST_IN_A_TRANSACTION));
+            self.call("txn", json!({"success": some})).await?;
+        }
+        Ok(())
     }
 
     async fn call(&self, method: &str, request: Value) -> Result<Value> {

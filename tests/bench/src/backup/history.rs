@@ -14,8 +14,6 @@ use crate::requests::Requests;
 const NAMESPACE: &str = "history";
 const SNAPSHOTS: usize = 5000;
 const POLICIES: usize = 10;
-/// etcd's limit for one transaction.
-const PUTS_AT_ONCE: usize = 128;
 const FUNCTIONS: [&str; 3] = ["repository-keeper", "snapshot-scheduler", "mover-launcher"];
 
 /// It has no target. The requests for each Snapshot show whether the cost stays linear.
@@ -57,10 +55,8 @@ pub async fn fill_snapshots(stack: &Stack, count: usize) -> Result<()> {
     tenant.policies(&policies, "main").await?;
     let firsts = for_all(&policies, async |policy| back_up(tenant, policy).await).await?;
 
-    for numbers in Vec::from_iter(firsts.len()..count).chunks(PUTS_AT_ONCE) {
-        let copies = numbers.iter().map(|number| copy(&firsts[number % firsts.len()], *number));
-        stack.api_server()?.etcd().put_all(copies).await?;
-    }
+    let copies = (firsts.len()..count).map(|number| copy(&firsts[number % firsts.len()], number));
+    stack.api_server()?.etcd().put_all(copies).await?;
     wait::until("the policies to count every Snapshot", async || {
         let policies = tenant.cluster.list("SnapshotPolicy", NAMESPACE).await?;
         let counts = policies.iter().map(|it| &it["status"]["retention"]["activeSnapshotCount"]);

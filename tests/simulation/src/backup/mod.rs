@@ -16,6 +16,7 @@ use crate::{
     port::ProcessId,
     process::Role,
     scheduler::Scenario,
+    user::{apply, key},
     verdict::Verdict,
     world::World,
 };
@@ -30,15 +31,6 @@ pub struct Shop {
     oracle: Oracle,
     /// The first slot of the calm, which must make a backup.
     owed: Timestamp,
-}
-
-fn key(kind: &str, name: &str) -> Key {
-    Key::new(kind, "shop", name)
-}
-
-fn apply(world: &mut World, kind: &str, name: &str, value: Value) {
-    world.note(|| format!("USER applies {kind} {name}"));
-    _ = world.api.apply(key(kind, name), value);
 }
 
 /// `word` is `freeze` or `thaw`.

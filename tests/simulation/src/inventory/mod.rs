@@ -4,7 +4,7 @@ mod database;
 mod oracle;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub use self::database::{Database, PostgresWriter};
 use self::oracle::Oracle;
@@ -13,6 +13,7 @@ use crate::{
     port::ProcessId,
     process::Role,
     scheduler::Scenario,
+    user::{apply, delete, key},
     verdict::Verdict,
     world::World,
 };
@@ -30,20 +31,6 @@ pub struct Shop {
     oracle: Oracle,
     /// Whether users edit more than the collected objects.
     edits_settings: bool,
-}
-
-fn key(kind: &str, name: &str) -> Key {
-    Key::new(kind, "shop", name)
-}
-
-fn apply(world: &mut World, kind: &str, name: &str, value: Value) {
-    world.note(|| format!("USER applies {kind} {name}"));
-    _ = world.api.apply(key(kind, name), value);
-}
-
-fn delete(world: &mut World, kind: &str, name: &str) {
-    world.note(|| format!("USER deletes {kind} {name}"));
-    _ = world.api.delete(&key(kind, name), &Value::Null);
 }
 
 /// Values are few, so that an earlier one often comes back.
