@@ -216,6 +216,12 @@ async fn a_change_reads_a_few_rows_of_a_large_table_that_has_no_statistics() {
     let read = rows_read().await - before;
     assert!((1..30).contains(&read), "{read} rows were read");
     assert_eq!(images(&stack).await.len(), 4999);
+
+    // A comparison finds each record by its whole key, and not by a search of its bucket.
+    let before = rows_read().await;
+    sink.restarted().changes(replace(4, &rows)).await;
+    let read = rows_read().await - before;
+    assert!((5000..50_000).contains(&read), "{read} rows were read");
 }
 
 #[tokio::test]

@@ -114,12 +114,13 @@ impl<'a> Tables<'a> {
     /// Enters each row of these buckets in its object's record, unless it is there: a row that
     /// someone else wrote or edited, or whose record was lost. It is a pass over the whole Inventory.
     pub(super) async fn record_strays(&self, buckets: Buckets) -> Result<()> {
+        // `convert_from` gives the collation "C", with which the index cannot find an object.
         let sql = format!(
             "INSERT INTO {fences} AS stored (inventory_namespace, inventory_name, cluster, {FENCE})
              SELECT $1, $2, $3, b, o, k, 0, 0, array_agg(t), array_agg(u) FROM (
                  SELECT target_name AS t, source_uid AS u, {PAYLOAD_BUCKET} AS b, left({PAYLOAD_KIND}, {MAX_OBJECT_BYTES}) AS k,
                      CASE WHEN octet_length({PAYLOAD_OBJECT}) > {MAX_OBJECT_BYTES}
-                     THEN encode(sha256({PAYLOAD_OBJECT}), 'hex') ELSE convert_from({PAYLOAD_OBJECT}, 'UTF8') END AS o
+                     THEN encode(sha256({PAYLOAD_OBJECT}), 'hex') ELSE convert_from({PAYLOAD_OBJECT}, 'UTF8') END COLLATE \"default\" AS o
                  FROM {rows} WHERE {OURS} AND {PAYLOAD_BUCKET} BETWEEN $4 AND $5 OFFSET 0) AS present
              WHERE NOT EXISTS (SELECT FROM {fences} WHERE {OURS} AND bucket = b AND object = o AND kind = k
                  AND array_positions(targets, t) && array_positions(uids, u) OFFSET 0)
