@@ -14,7 +14,7 @@ type ConditionsOf<Status> = fn(&mut Status) -> &mut Vec<Condition>;
 
 /// Writes `status`, with an Event if Ready has a new reason, then does `actions`. If they create
 /// something and the API server refuses, the conditions say so, and go on saying so until a plan
-/// has nothing left to create.
+/// has nothing left to create. Nothing is deleted if the object has changed since it was read.
 pub fn write_status_then<K: Custom>(
     object: &Stored<K>,
     mut status: K::Status,
@@ -25,7 +25,9 @@ pub fn write_status_then<K: Custom>(
     if creates(&actions) && shown_refusal(object, conditions_of).is_some() {
         status = refused(object, status, conditions_of, now);
     }
-    let write = object.write_status(&status);
+    // What was read after the object may belong to a later step of it, and must then stay.
+    let write =
+        if deletes(&actions) { Some(object.guard(&status)) } else { object.write_status(&status) };
     let before = conditions_of(&mut object.status.clone()).clone();
     let event = object.announce(&before, conditions_of(&mut status), now);
     let rest = reporting_refusal(object, status, conditions_of, actions, now);
@@ -49,6 +51,10 @@ pub fn reporting_refusal<K: Custom>(
 
 fn creates(actions: &[Action]) -> bool {
     actions.iter().any(|action| matches!(action, Action::Create { .. }))
+}
+
+pub fn deletes(actions: &[Action]) -> bool {
+    actions.iter().any(|action| matches!(action, Action::Delete { .. }))
 }
 
 fn shown_refusal<K: Custom>(

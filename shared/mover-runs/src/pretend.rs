@@ -9,28 +9,36 @@ use purser_reconcile::Action;
 use crate::Runs;
 use crate::turn::{TICKET_LABEL, TURN_ANNOTATION};
 
-/// The actions that are done if the API server refuses none, apart from Events.
+/// The actions that are done if the API server refuses none, apart from Events and confirmations.
 pub fn unrefused(actions: &[Action]) -> Vec<Action> {
+    let mut all = flattened(actions);
+    all.retain(|it| !matches!(it, Action::Notify { .. } | Action::Confirm { .. }));
+    all
+}
+
+pub fn flattened(actions: &[Action]) -> Vec<Action> {
     let inner = |action: &Action| match action {
-        Action::ReportingRefusal { actions, .. } => unrefused(actions),
-        Action::Independent(lists) => unrefused(&lists.concat()),
+        Action::ReportingRefusal { actions, .. } => flattened(actions),
+        Action::Independent(lists) => flattened(&lists.concat()),
         other => vec![other.clone()],
     };
-    actions.iter().flat_map(inner).filter(|it| !matches!(it, Action::Notify { .. })).collect()
+    actions.iter().flat_map(inner).collect()
+}
+
+/// Whether a plan would delete something even if its object had changed since it was read.
+pub fn deletes_unguarded(plan: &[Action]) -> bool {
+    let is_guard = |it: &Action| matches!(it, Action::WriteStatus { .. } | Action::Confirm { .. });
+    crate::deletes(flattened(plan).split(is_guard).next().unwrap_or_default())
 }
 
 /// The Events among the actions, as in `Warning SnapshotOrphaned`.
 pub fn events(actions: &[Action]) -> Vec<String> {
-    let inner = |action: &Action| match action {
-        Action::ReportingRefusal { actions, .. } => events(actions),
-        Action::Independent(lists) => events(&lists.concat()),
-        Action::Notify { body, .. } => {
-            let words = ["type", "reason"].map(|field| body.get(field)?.as_str());
-            vec![words.map(Option::unwrap_or_default).join(" ")]
-        }
-        _ => Vec::new(),
+    let words_of = |action: Action| {
+        let Action::Notify { body, .. } = action else { return None };
+        let words = ["type", "reason"].map(|field| body.get(field)?.as_str());
+        Some(words.map(Option::unwrap_or_default).join(" "))
     };
-    actions.iter().flat_map(inner).collect()
+    flattened(actions).into_iter().filter_map(words_of).collect()
 }
 
 /// Creates or deletes a mailbox or a Job. A new Job has a pod, which outlives the Job's deletion.

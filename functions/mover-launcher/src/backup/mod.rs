@@ -32,7 +32,7 @@ use purser_backup_api::names::{
 };
 use purser_backup_api::snapshot::{Setback, SnapshotSpec, SnapshotStatus, is_discovered, origin};
 use purser_backup_api::{FailureStatus, MoverSettings, Obstacle, Snapshot, conditions_for};
-use purser_mover_runs::{QUEUED, Run, reporting_refusal, write_status_then};
+use purser_mover_runs::{QUEUED, Run, deletes, reporting_refusal, write_status_then};
 use purser_reconcile::{Action, Conditions, Refusal, Stored};
 use serde_json::{Map, json};
 
@@ -92,29 +92,24 @@ impl Observed {
         let Planner { mut status, conditions, wake, .. } = planner;
         status.observed_generation = Some(snapshot.generation());
         status.conditions = conditions.to_vec();
-        let deletes = actions.iter().any(|it| matches!(it, Action::Delete { .. }));
         let starting = status.hooks.as_ref().filter(|_| snapshot.status.hooks.is_none());
         let record = starting.and_then(|it| self.hook_records.take_up(snapshot, &it.record_uid));
         // The timer leads, so that it is set even if the API server refuses what follows.
         let timer = wake.map(|at| Action::SetTimer { object: snapshot.key(), at });
-        let actions = timer.into_iter().chain(actions).collect();
+        let actions = Vec::from_iter(timer.into_iter().chain(actions));
         // Most get their turn at once. For the rest, the ticket's event leads to the status.
         let is_queued =
             Conditions::find(&status.conditions, "Ready").is_some_and(|it| it.reason == QUEUED);
-        let mut plan = if is_queued && snapshot.status.phase.is_none() && self.home.ticket.is_none()
-        {
-            reporting_refusal(snapshot, status, |it| &mut it.conditions, actions, now)
+        if is_queued && snapshot.status.phase.is_none() && self.home.ticket.is_none() {
+            let guard = deletes(&actions).then(|| snapshot.guard(&snapshot.status));
+            let rest = reporting_refusal(snapshot, status, |it| &mut it.conditions, actions, now);
+            guard.into_iter().chain(rest).collect()
         } else {
             // The finalizer is on before any data exists, and the status holds a result before its
             // mailbox goes.
             let rest = write_status_then(snapshot, status, |it| &mut it.conditions, actions, now);
             marks.into_iter().chain(record).chain(rest).collect()
-        };
-        // What was read after the Snapshot may belong to a later step, and must then stay.
-        if deletes && !plan.iter().any(|it| matches!(it, Action::WriteStatus { .. })) {
-            plan.insert(0, snapshot.guard(&snapshot.status));
         }
-        plan
     }
 }
 

@@ -147,6 +147,7 @@ fn settle(scene: &mut Observed, second: i64) -> Vec<Action> {
     let mut all = Vec::new();
     for _ in 0..20 {
         let plan = scene.plan(&MoverSettings::default(), seconds(second));
+        assert!(!pretend::deletes_unguarded(&plan), "{plan:?}");
         let actions = pretend::unrefused(&plan);
         actions.iter().for_each(|action| perform(action, &mut scene.restore, &mut scene.runs));
         all.extend(plan);

@@ -236,7 +236,7 @@ fn only_the_unchanged_policy_stands_in_for_a_lost_record() {
 #[test]
 fn a_stalled_plan_cannot_take_the_record_from_a_snapshot_that_has_started() {
     let order = |scene: &Scene| {
-        let plan = pretend::unrefused(&scene.seen.plan(&MoverSettings::default(), scene.now));
+        let plan = pretend::flattened(&scene.seen.plan(&MoverSettings::default(), scene.now));
         let of_record = |object: &purser_reconcile::Address| object.name.contains("hooks");
         Vec::from_iter(plan.iter().filter_map(|action| match action {
             Action::WriteStatus { .. } | Action::Confirm { .. } => Some("guard"),

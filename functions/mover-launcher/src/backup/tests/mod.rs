@@ -163,7 +163,9 @@ impl Scene {
             seen.copies.claims = seen.volumes.values().cloned().collect();
             seen.candidates.claims =
                 seen.volumes.values().flat_map(|it| it.claim.clone()).collect();
-            let actions = pretend::unrefused(&seen.plan(&MoverSettings::default(), self.now));
+            let plan = seen.plan(&MoverSettings::default(), self.now);
+            assert!(!pretend::deletes_unguarded(&plan), "{plan:?}");
+            let actions = pretend::unrefused(&plan);
             self.timer = None;
             if actions.into_iter().map(|action| self.perform(action)).filter(|did| *did).count()
                 == 0
@@ -207,7 +209,6 @@ impl Scene {
                 seen.snapshot.meta = from(merged(json!(seen.snapshot.meta), patch));
                 return true;
             }
-            Action::Confirm { .. } => return false,
             Action::PatchMetadata { object, .. } if object.kind == "ConfigMap" => return true,
             Action::PatchMetadata { object, patch, .. } => {
                 self.edit_claim(&object.name, &json!({ "metadata": patch }));

@@ -112,7 +112,9 @@ impl World {
             claim.volume = name.and_then(|name| Pv::of(self.volumes.get(name)?.clone()));
             claim.needs_node = json!(claim.claim)["spec"]["storageClassName"] == "late";
         }
-        it.plan(&MoverSettings::default(), seconds(self.second))
+        let plan = it.plan(&MoverSettings::default(), seconds(self.second));
+        assert!(!pretend::deletes_unguarded(&plan), "{plan:?}");
+        plan
     }
 
     fn plan_handovers(&self) -> Vec<Action> {
