@@ -59,15 +59,18 @@ async fn list(
     let (api, whole) = (&source.watcher.api, source.query(served, namespace));
     // A kind that cannot be listed should cost one request, not a scan as well.
     let mut page = api.list(&whole, None).await?;
-    let mut comparison = Comparison { source, unlisted: live_on_bus(source, namespace).await? };
+    let mut unlisted = live_on_bus(source, namespace).await?;
     let mut brief_from = None;
     loop {
-        if let Some(token) = brief_from.take()
-            && comparison.has_changes(&page)
-        {
+        let Compared { changes, subjects } = compare(source, &page, &unlisted);
+        if let Some(token) = brief_from.take().filter(|_| !changes.is_empty()) {
+            drop(changes);
             page = api.list(&whole, Some(token)).await?;
+            continue;
         }
-        let changes = comparison.tick_off(&page);
+        for subject in subjects {
+            unlisted.remove(&subject);
+        }
         // The API server makes the next page while this one is published.
         let mut ahead = JoinSet::new();
         if let Some(token) = page.metadata.continue_.clone() {
@@ -89,49 +92,32 @@ async fn list(
         match ahead.join_next().await {
             Some(next) => page = next.map_err(Error::unreachable)??,
             None => {
-                return Ok((
-                    page.metadata.resource_version.unwrap_or_default(),
-                    comparison.unlisted,
-                ));
+                return Ok((page.metadata.resource_version.unwrap_or_default(), unlisted));
             }
         }
     }
 }
 
-struct Comparison<'a> {
-    source: &'a Source,
-    unlisted: Stamps,
+#[derive(Default)]
+struct Compared<'p> {
+    /// The objects that the bus lacks in this state.
+    changes: Vec<(Listed<'p>, ObjectRef)>,
+    /// Of all objects.
+    subjects: Vec<String>,
 }
 
-impl Comparison<'_> {
-    fn has_changes(&self, page: &Page) -> bool {
-        self.objects(page).any(|(_, object, subject)| !self.is_known(&object, &subject))
-    }
-
-    /// Gives the objects of a page that the bus lacks in this state.
-    fn tick_off<'p>(&mut self, page: &'p Page) -> Vec<(Listed<'p>, ObjectRef)> {
-        let mut changes = Vec::new();
-        for (listed, object, subject) in Vec::from_iter(self.objects(page)) {
-            if !self.is_known(&object, &subject) {
-                changes.push((listed, object));
-            }
-            self.unlisted.remove(&subject);
+fn compare<'p>(source: &Source, page: &'p Page, on_bus: &Stamps) -> Compared<'p> {
+    let is_resync = matches!(source.mode, Mode::Announce { resync: true, .. });
+    let mut compared = Compared::default();
+    for listed in page.items.iter().flatten().filter_map(|raw| source.read(raw)) {
+        let object = listed.reference(&source.kind);
+        let subject = source.subject_of(&object.key);
+        if is_resync || !on_bus.has(&subject, &object.stamp(false)) {
+            compared.changes.push((listed, object));
         }
-        changes
+        compared.subjects.push(subject);
     }
-
-    fn objects<'p>(&self, page: &'p Page) -> impl Iterator<Item = (Listed<'p>, ObjectRef, String)> {
-        page.items.iter().flatten().filter_map(|raw| self.source.read(raw)).map(|listed| {
-            let object = listed.reference(&self.source.kind);
-            let subject = self.source.subject_of(&object.key);
-            (listed, object, subject)
-        })
-    }
-
-    fn is_known(&self, object: &ObjectRef, subject: &str) -> bool {
-        !matches!(self.source.mode, Mode::Announce { resync: true, .. })
-            && self.unlisted.has(subject, &object.stamp(false))
-    }
+    compared
 }
 
 async fn publish_deletions(
