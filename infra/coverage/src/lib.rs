@@ -22,7 +22,7 @@ mod tests;
 mod words;
 mod workloads;
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -111,10 +111,7 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
         Format::Html => page::of(&report),
     };
-    match std::io::stdout().write_all(shown.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => {}
-    }
+    purser_stdout::write(shown)?;
     for trouble in words::troubles(&report) {
         let _ = writeln!(std::io::stderr(), "purser: {}", words::harmless(&trouble));
     }

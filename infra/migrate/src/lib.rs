@@ -2,7 +2,6 @@
 
 mod args;
 
-use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::path::Path;
 use std::process::ExitCode;
@@ -45,12 +44,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Output::Markdown => report.render(Style::Markdown, usize::MAX),
         Output::Json => serde_json::to_string(&*report)? + "\n",
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot print the report")
-        }
-        _ => Ok(ExitCode::from(u8::from(report.verdict == Verdict::Refused))),
-    }
+    purser_stdout::write(text).context("cannot print the report")?;
+    Ok(ExitCode::from(u8::from(report.verdict == Verdict::Refused)))
 }
 
 fn after_first_line(text: &str) -> &str {

@@ -1,7 +1,5 @@
 //! Text for a person, or JSON for a program.
 
-use std::io::{ErrorKind, Write};
-
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -26,10 +24,7 @@ impl Output {
             // Messages may hold a tenant's text, which must not steer the terminal.
             Format::Text => text(value).replace(|it: char| it.is_control() && it != '\n', " "),
         };
-        match std::io::stdout().write_all(shown.as_bytes()) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        }
+        Ok(purser_stdout::write(shown)?)
     }
 }
 

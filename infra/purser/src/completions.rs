@@ -4,7 +4,6 @@ use clap::{Arg, Command, ValueHint};
 use clap_complete::Shell;
 
 use crate::help;
-use crate::stdout::write;
 
 /// What kubectl's completion is told in the last line.
 const OR_FILES: &str = ":0";
@@ -20,7 +19,7 @@ pub fn print(args: &Args) -> anyhow::Result<()> {
     // The generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut help::command(), "purser", &mut script);
-    write(&script)
+    Ok(purser_stdout::write(script)?)
 }
 
 /// The last of `words` is the one being typed.
@@ -30,7 +29,8 @@ pub fn answer_kubectl(words: &[String]) -> anyhow::Result<()> {
     root.build();
     let (choices, directive) = choices(&root, before, typed);
     let fitting = choices.into_iter().filter(|it| it.starts_with(typed));
-    write(String::from_iter(fitting.chain([directive.into()]).map(|it| it + "\n")).as_bytes())
+    let lines = fitting.chain([directive.into()]).map(|it| it + "\n");
+    Ok(purser_stdout::write(String::from_iter(lines))?)
 }
 
 fn choices(root: &Command, before: &[String], typed: &str) -> (Vec<String>, &'static str) {

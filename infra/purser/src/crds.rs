@@ -28,5 +28,5 @@ pub fn print(args: &Args) -> anyhow::Result<()> {
             documents.collect::<Result<_, _>>()?
         }
     };
-    crate::stdout::write(text.as_bytes())
+    Ok(purser_stdout::write(text)?)
 }

@@ -10,7 +10,6 @@ mod left_out;
 mod logging;
 mod process;
 mod run;
-mod stdout;
 mod tracing_export;
 
 use std::{ffi::OsString, path::Path, process::ExitCode};

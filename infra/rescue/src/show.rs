@@ -1,6 +1,6 @@
 //! Results go to standard output, and all else to standard error.
 
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{IsTerminal, Write};
 
 use jiff::Timestamp;
 use purser_kopia::Manifest;
@@ -15,16 +15,12 @@ const STATUS_WIDTH: usize = 79;
 
 pub(crate) fn result(output: Output, json: &Value, text: &str) -> Result<()> {
     status("");
-    let written = match output {
-        Output::Json => writeln!(std::io::stdout(), "{json:#}"),
-        Output::Text => writeln!(std::io::stdout(), "{}", printable_lines(text)),
+    let shown = match output {
+        Output::Json => format!("{json:#}\n"),
+        Output::Text => format!("{}\n", printable_lines(text)),
     };
-    match written {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Stop::Refused(format!("cannot write the result: {error}")))
-        }
-        _ => Ok(()),
-    }
+    purser_stdout::write(shown)
+        .map_err(|error| Stop::Refused(format!("cannot write the result: {error}")))
 }
 
 pub(crate) fn note(text: &str) {
