@@ -71,6 +71,8 @@ nats:
   storage: {size: 4Gi, storageClassName: ""}
   resources:
     requests: {cpu: 20m, memory: 128Mi}
+  # Such as 1750MiB. Near it the server drops its cache of messages. It is Go's GOMEMLIMIT.
+  softMemoryLimit: ""
   # Each of these namespaces gets a user who can send triggers for it, and do nothing else.
   teams: []
   external:

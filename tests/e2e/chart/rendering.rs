@@ -59,6 +59,8 @@ async fn every_variant_is_restricted_stable_and_taken_by_an_api_server() {
         (json!({"replica": 3}), "replica"),
         (json!({"nats": {"replicas": 2}}), "replicas"),
         (json!({"nats": {"teams": ["shop.>"]}}), "teams"),
+        // Go refuses to start with Kubernetes' spelling.
+        (json!({"nats": {"softMemoryLimit": "2Gi"}}), "softMemoryLimit"),
         (json!({"nats": {"external": {"url": url}}}), "must not be open"),
         (json!({"nats": {"external": {"url": "nats://a:b@nats", "caSecret": "a"}}}), "url"),
         (json!({"nats": {"external": {"caSecret": "ca"}}}), "set nats.external.url too"),
@@ -197,5 +199,17 @@ async fn a_release_has_charts_that_name_its_images_and_the_crds_and_schemas() {
     for folder in ["", version] {
         let schemas = helm.home.join("out/site/schemas").join(folder);
         assert!(schemas.join("kopiur.home-operations.com/snapshotpolicy_v1alpha1.json").exists());
+    }
+}
+
+#[tokio::test]
+async fn nats_gets_a_soft_limit_on_its_memory_only_if_one_is_set() {
+    let stack = &TestStack::start(&[Part::Kubernetes]).await;
+    for (limit, expected) in [("", None), ("1750MiB", Some("1750MiB"))] {
+        let objects = render(stack, &json!({"nats": {"softMemoryLimit": limit}})).await;
+        let pod = &of_kind(&objects, "StatefulSet").next().unwrap()["spec"]["template"]["spec"];
+        let mut variables = pod["containers"][0]["env"].as_array().unwrap().iter();
+        let found = variables.find(|it| it["name"] == "GOMEMLIMIT");
+        assert_eq!(found.and_then(|it| it["value"].as_str()), expected);
     }
 }

@@ -83,6 +83,9 @@ spec:
           readinessProbe: {tcpSocket: {port: nats}, periodSeconds: 5}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
+            {{- with .Values.nats.softMemoryLimit }}
+            - {name: GOMEMLIMIT, value: {{ quote . }}}
+            {{- end }}
             {{- range concat (include "purser.natsUsers" . | fromJsonArray) (ternary (list "route") list $isCluster) }}
             {{- include "purser.fromSecret" (list (include "purser.passwordVariable" .) (printf "%s-%s" $name .) "password") | trim | nindent 12 }}
             {{- end }}

@@ -80,10 +80,14 @@ impl Daemon {
     }
 
     pub fn spawn(&self) -> Result<()> {
+        self.spawn_as(&self.program)
+    }
+
+    fn spawn_as(&self, program: &Program) -> Result<()> {
         let mut process = lock(&self.process);
         let running = process.as_mut().is_some_and(|process| process.exit_status().is_none());
         ensure!(!running, "{} is running already", self.name);
-        *process = Some(self.program.spawn(&self.log)?);
+        *process = Some(program.spawn(&self.log)?);
         Ok(())
     }
 

@@ -58,6 +58,13 @@ impl Nats {
         self.restart().await
     }
 
+    /// Restarts it with a soft limit on its memory, which holds until its next start.
+    pub async fn limit_memory(&self, bytes: u64) -> Result<()> {
+        self.stop();
+        self.daemon.spawn_as(&self.daemon.program.clone().env("GOMEMLIMIT", bytes.to_string()))?;
+        self.daemon.ready(async || self.monitor("/healthz").await).await
+    }
+
     /// Stops it, deletes all of JetStream's data, and starts it again.
     pub async fn wipe(&self) -> Result<()> {
         self.stop();

@@ -11,6 +11,8 @@ use crate::{
 };
 
 const NATS_BYTES_PER_OBJECT: u64 = 2048;
+/// The advice of docs/install.md for `nats.softMemoryLimit`.
+const SOFT_LIMIT_PER_OBJECT: u64 = 1792;
 
 pub async fn run() -> Result<()> {
     figures::heading();
@@ -20,8 +22,9 @@ pub async fn run() -> Result<()> {
 
     let mut site = Site::empty(scaled(1_000_000), &[]).await?;
     site.purser = site.purser.env("KUBECONFIG", synthetic::serve(&site.stack, site.count).await?);
-    measure(&site, 128, 0).await?;
     let (nats, count) = (site.stack.nats()?, u64::try_from(site.count)?);
+    nats.limit_memory(count * SOFT_LIMIT_PER_OBJECT).await?;
+    measure(&site, 128, 0).await?;
     let (usage, on_disk) = (Usage::of(nats.process_id())?, disk(nats.store()));
     let each = |bytes: u64| format!("{} bytes an object", bytes / count);
     let work = format!("Peak memory of NATS (at the end: {})", mebibytes(usage.resident));
