@@ -42,7 +42,7 @@ async fn one_fault_of_each_kind_loses_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "takes a quarter of an hour"]
+#[ignore = "takes over 20 minutes"]
 async fn slow_hundreds_of_faults_lose_nothing() {
     let form = Form {
         sinks: &[Sink::Postgres, Sink::S3, Sink::Git, Sink::Nats, Sink::Kafka],
