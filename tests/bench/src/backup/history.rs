@@ -57,7 +57,7 @@ pub async fn fill_snapshots(stack: &Stack, count: usize) -> Result<()> {
 
     let copies = (firsts.len()..count).map(|number| copy(&firsts[number % firsts.len()], number));
     stack.api_server()?.etcd().put_all(copies).await?;
-    wait::until("the policies to count every Snapshot", async || {
+    wait::within(wait::patience() * 5, "the policies to count every Snapshot", async || {
         let policies = tenant.cluster.list("SnapshotPolicy", NAMESPACE).await?;
         let counts = policies.iter().map(|it| &it["status"]["retention"]["activeSnapshotCount"]);
         let counted: u64 = counts.filter_map(Value::as_u64).sum();

@@ -14,10 +14,13 @@ use crate::{
 };
 
 pub async fn run() -> Result<()> {
-    let site = Site::filled(scaled(100_000), &[Part::Node]).await?;
-    site.sync().await?;
+    let site = Site::empty(scaled(100_000), &[Part::Node]).await?;
+    site.purser.start().await?;
     backup::fill_snapshots(&site.stack, scaled(5000)).await?;
-    site.wait_until_idle().await?;
+    // Beside Kubernetes' own controllers, the API server takes 15 GB for so many Deployments.
+    site.stack.controllers()?.stop();
+    site.fill().await?;
+    site.collect().await?;
 
     let processes = [site.purser.process_id(), site.stack.nats()?.process_id()];
     let processor =
@@ -25,6 +28,7 @@ pub async fn run() -> Result<()> {
     let (since, requests, before) =
         (site.transaction_id().await?, Requests::so_far(&site.stack).await?, processor()?);
     ensure!(!requests.writes().is_empty(), "the API server has not counted those of the set-up");
+    eprintln!("Idling.");
     let period = Duration::from_secs(scaled(15 * 60).try_into()?);
     let end = tokio::time::Instant::now() + period;
     // As Prometheus and the kubelet would.

@@ -26,8 +26,12 @@ impl Site {
     /// With `count` Deployments and no Target. purser is not started.
     pub async fn filled(count: usize, more: &[Part]) -> Result<Self> {
         let site = Self::empty(count, more).await?;
-        population::fill(&site.stack, NAMESPACE, count).await?;
+        site.fill().await?;
         Ok(site)
+    }
+
+    pub async fn fill(&self) -> Result<()> {
+        population::fill(&self.stack, NAMESPACE, self.count).await
     }
 
     /// For `count` Deployments that come from elsewhere.
@@ -40,9 +44,13 @@ impl Site {
         Ok(Self { purser, database, table: population::table(NAMESPACE), count, stack })
     }
 
-    /// Starts purser, and gives the time from the Target's creation until Postgres has every row.
     pub async fn sync(&self) -> Result<Duration> {
         self.purser.start().await?;
+        self.collect().await
+    }
+
+    /// Gives the time from the Target's creation until Postgres has every row.
+    pub async fn collect(&self) -> Result<Duration> {
         let cluster = self.stack.cluster()?;
         cluster
             .wait_condition("KollectInventory", NAMESPACE, "workloads", "Synced", "True")
