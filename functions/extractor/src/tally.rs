@@ -14,7 +14,7 @@ use purser_events::{
 };
 use purser_function::{Failure, Outcome};
 
-use crate::NAME;
+use crate::{NAME, once_each::OnceEach};
 
 /// The server compares each filter of a consumer with every other.
 const BUCKETS_PER_SCAN: usize = 32;
@@ -142,10 +142,13 @@ async fn recount(
     }
     for filters in filters.chunks(BUCKETS_PER_SCAN) {
         // A row that changes meanwhile does so after `start`, and is counted again.
-        let mut scan = bus.scan(filters.to_vec(), 0).await?.each_subject_once();
+        let (mut scan, mut once) = (bus.scan(filters.to_vec(), 0).await?, OnceEach::since(start));
         while let Some(page) = scan.next_page().await? {
             for message in page {
-                add(tally, &mut examples, message.decode()?.data);
+                let row = message.decode()?.data;
+                if once.is_first(&message.subject, change_in(&row, message.sequence).1)? {
+                    add(tally, &mut examples, row);
+                }
             }
         }
     }

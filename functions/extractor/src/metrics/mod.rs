@@ -20,6 +20,7 @@ use purser_events::{
 use tokio::sync::Mutex;
 
 use self::{pace::Pace, page::Page, sums::Sums};
+use crate::once_each::OnceEach;
 
 /// So that one namespace cannot use up [`MAX_SERIES`].
 const MAX_SERIES_OF_A_PLAN: usize = 1000;
@@ -159,13 +160,17 @@ async fn count(
     let mut sums = Sums::default();
     plan.targets.iter().for_each(|target| sums.add_target(target));
     sums.cap(MAX_SERIES_OF_A_PLAN);
-    let mut scan = bus.scan(vec![rows.into()], 0).await?.each_subject_once();
+    let (mut scan, mut once) = (bus.scan(vec![rows.into()], 0).await?, OnceEach::since(newest));
     while let Some(page) = scan.next_page().await? {
-        let rows = page.iter().filter_map(|message| message.decode::<RowChanged>().ok());
-        for item in rows.flat_map(|row| row.data.items) {
-            if let Some(target) = targets.get(item.target_name.as_str()) {
-                sums.add_item(target, &item);
-                sums.cap(MAX_SERIES_OF_A_PLAN);
+        for message in &page {
+            if !once.is_first(&message.subject, message.sequence)? {
+                continue;
+            }
+            for item in message.decode::<RowChanged>().into_iter().flat_map(|row| row.data.items) {
+                if let Some(target) = targets.get(item.target_name.as_str()) {
+                    sums.add_item(target, &item);
+                    sums.cap(MAX_SERIES_OF_A_PLAN);
+                }
             }
         }
         pace.rest_before(newest, &page).await;
