@@ -21,6 +21,11 @@ pub(crate) fn prune(snapshot: &Stored<Snapshot>) -> Vec<Action> {
     ]
 }
 
+/// For a Snapshot whose pruning was cut short. With the mark, a person's deletion would pass for ours.
+pub(crate) fn unmark(snapshot: &Stored<Snapshot>) -> Vec<Action> {
+    vec![snapshot.patch_metadata(json!({ "annotations": { PRUNED: null } }))]
+}
+
 pub(crate) fn is_pinned(snapshot: &Stored<Snapshot>) -> bool {
     wants_pin(snapshot)
         || snapshot.status.pinned == Some(true)

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
-use purser_backup_api::names::{POLICY_LABEL, PRUNED, SKIP_CLEANUP};
+use purser_backup_api::names::{POLICY_LABEL, SKIP_CLEANUP};
 use purser_backup_api::policy::{CLIENT_LABEL, Recipe, SnapshotPolicyStatus, client_label};
 use purser_backup_api::snapshot::{
     DeletionPolicy, SavedSource, SnapshotPhase, SnapshotStatus, is_discovered, is_pruned,
@@ -17,13 +17,12 @@ use purser_backup_api::{AnyRepository, Snapshot, SnapshotPolicy};
 use purser_function::Failure;
 use purser_mover_task::Identity;
 use purser_reconcile::{Action, Cluster, Conditions, Stored};
-use serde_json::json;
 
 use self::keep::{Backup, kept};
 use self::pin_rule::PinRule;
 use self::shelf::Shelf;
 pub(crate) use self::shelf::label_client;
-use crate::actions::{MAX_WRITES, is_pinned, may_prune, prune, shown, warn_of};
+use crate::actions::{MAX_WRITES, is_pinned, may_prune, prune, shown, unmark, warn_of};
 use purser_backup_api::names::selector;
 
 const RETENTION_APPLIED: &str = "RetentionApplied";
@@ -233,10 +232,7 @@ impl Observed {
             } else if !stays {
                 work.prunes.push(prune(snapshot));
             } else if is_pruned(snapshot) {
-                // Left by a pruning that was cut short. A person's deletion would pass for ours.
-                work.edits.push(vec![
-                    snapshot.patch_metadata(json!({ "annotations": { PRUNED: null } })),
-                ]);
+                work.edits.push(unmark(snapshot));
             }
         }
 

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use purser_backup_api::schedule::{Concurrency, FiredSlot, NextSlot, SnapshotScheduleStatus};
-use purser_backup_api::snapshot::SnapshotPhase;
+use purser_backup_api::snapshot::{SnapshotPhase, is_pruned};
 use purser_backup_api::{ObjectReference, Obstacle, conditions_for};
 use purser_mover_runs::QUEUED;
 use purser_reconcile::{Action, Conditions};
@@ -21,7 +21,7 @@ use purser_reconcile::{Action, Conditions};
 use self::children::{Child, Target};
 pub use self::observe::Observed;
 use self::view::{Due, View};
-use crate::actions::{MAX_WRITES, is_pinned, prune, shown};
+use crate::actions::{MAX_WRITES, is_pinned, prune, shown, unmark};
 
 const SKIPPED: &str = "SlotSkipped";
 const REFUSED: &str = "CreationRefused";
@@ -84,7 +84,9 @@ impl<'a> View<'a> {
         outcomes::count(&mut status, &self.children);
         let settled = self.settled_until(now);
         let waiting = self.described(status.clone(), settled, now);
-        let (mut actions, next) = match self.due(now) {
+        let due = self.due(now);
+        let may_replace = due.is_some();
+        let (mut actions, next) = match due {
             Some(due) => self.handle(due, waiting, now),
             None => (self.observed.write(&waiting, now), waiting.next_run),
         };
@@ -92,9 +94,20 @@ impl<'a> View<'a> {
         // After the status, which must have counted them.
         let surplus = outcomes::beyond_limit(&self.children, self.rota.failed_limit);
         let is_counted = |child: &&Child| Some(child.slot) <= status.last_handled_at;
-        let surplus = surplus.filter(is_counted).filter(|child| self.may_delete(child));
-        let prunes: Vec<_> = surplus.take(MAX_WRITES).map(|child| prune(child.snapshot)).collect();
-        actions.extend((!prunes.is_empty()).then_some(Action::Independent(prunes)));
+        let surplus: Vec<_> = surplus.filter(is_counted).filter(|it| self.may_delete(it)).collect();
+        let going: BTreeSet<_> = surplus.iter().map(|child| child.snapshot.name()).collect();
+        // The marks of Succeeded ones are their policy's.
+        let may_go = |child: &Child| {
+            child.snapshot.is_deleting()
+                || child.has_phase(SnapshotPhase::Succeeded)
+                || going.contains(child.snapshot.name())
+                || may_replace && child.is_under_way()
+        };
+        let reprieved = self.children.iter().filter(|it| is_pruned(it.snapshot) && !may_go(it));
+        let prunes = surplus.iter().map(|child| prune(child.snapshot));
+        let writes = reprieved.map(|child| unmark(child.snapshot)).chain(prunes);
+        let writes: Vec<_> = writes.take(MAX_WRITES).collect();
+        actions.extend((!writes.is_empty()).then_some(Action::Independent(writes)));
 
         // First, so that no failure leaves the schedule without one.
         let timer =

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use purser_backup_api::names::FINALIZER;
+use purser_backup_api::names::{FINALIZER, PRUNED};
 
 use super::*;
 
@@ -218,6 +218,24 @@ fn failures_are_counted_beyond_the_history_that_is_kept() {
         assert_eq!(scene.shows("consecutiveFailures"), 12);
         assert_eq!(scene.shows("lastSuccessfulSchedule")["snapshotRef"]["name"], at(1));
     }
+}
+
+#[test]
+fn a_snapshot_that_escapes_its_deletion_loses_the_mark() {
+    let mark = |scene: &mut Scene| {
+        scene.settle().get("Snapshot", &at(1))["metadata"]["annotations"][PRUNED].clone()
+    };
+    let mut replacing = hourly(json!({ "concurrencyPolicy": "Replace" }));
+    replacing.pass("1h").refuses = Some("010000");
+    assert_ne!(mark(replacing.pass("1h")), Value::Null);
+    assert_eq!(mark(replacing.finish("", "Failed")), Value::Null);
+
+    let mut pruning = hourly(json!({}));
+    pruning.edit(SCHEDULE, "s", json!({ "failedJobsHistoryLimit": 0 }));
+    pruning.pass("1h").refuses = Some("010000");
+    assert_ne!(mark(pruning.finish("", "Failed")), Value::Null);
+    pruning.edit("Snapshot", &at(1), json!({ "pin": true }));
+    assert_eq!(mark(&mut pruning), Value::Null);
 }
 
 #[test]
