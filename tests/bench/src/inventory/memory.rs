@@ -10,6 +10,7 @@ use crate::{
     usage::{Usage, disk},
 };
 
+const CHANGES: usize = 1000;
 const NATS_BYTES_PER_OBJECT: u64 = 2048;
 /// The advice of docs/install.md for `nats.softMemoryLimit`.
 const SOFT_LIMIT_PER_OBJECT: u64 = 1792;
@@ -17,14 +18,15 @@ const SOFT_LIMIT_PER_OBJECT: u64 = 1792;
 pub async fn run() -> Result<()> {
     figures::heading();
     let site = Site::filled(10_000, &[]).await?;
-    measure(&site, 48, 1000).await?;
+    measure(&site, 48).await?;
     drop(site);
 
     let mut site = Site::empty(scaled(1_000_000), &[]).await?;
-    site.purser = site.purser.env("KUBECONFIG", synthetic::serve(&site.stack, site.count).await?);
+    let (kubeconfig, client) = synthetic::serve(&site.stack, site.count).await?;
+    (site.purser, site.deployments) = (site.purser.env("KUBECONFIG", kubeconfig), client);
     let (nats, count) = (site.stack.nats()?, u64::try_from(site.count)?);
     nats.limit_memory(count * SOFT_LIMIT_PER_OBJECT).await?;
-    measure(&site, 128, 0).await?;
+    measure(&site, 128).await?;
     let (usage, on_disk) = (Usage::of(nats.process_id())?, disk(nats.store()));
     let each = |bytes: u64| format!("{} bytes an object", bytes / count);
     let work = format!("Peak memory of NATS (at the end: {})", mebibytes(usage.resident));
@@ -42,11 +44,9 @@ pub async fn run() -> Result<()> {
 }
 
 /// Through a first sync, some changes, a restart and a comparison of the whole sink.
-async fn measure(site: &Site, most_mebibytes: u64, changes: usize) -> Result<()> {
+async fn measure(site: &Site, most_mebibytes: u64) -> Result<()> {
     let synced = site.sync().await?;
-    if changes > 0 {
-        latency::measure(site, &site.table, changes).await?;
-    }
+    latency::measure(site, &site.table, CHANGES).await?;
     let (first, since) = (Usage::of(site.purser.process_id())?, site.transaction_id().await?);
     let (restarted, start) = (site.restart().await?, Instant::now());
     site.compare().await?;

@@ -17,6 +17,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 pub struct Site {
     pub purser: Purser,
     pub database: Client,
+    /// For the server that has the Deployments.
+    pub deployments: kube::Client,
     pub table: String,
     pub count: usize,
     pub stack: Stack,
@@ -41,7 +43,8 @@ impl Site {
         stack.cluster()?.create_namespace(NAMESPACE).await?;
         population::declare_postgres(&stack, NAMESPACE).await?;
         let (purser, database) = (stack.purser(&[])?, stack.postgres()?.connect().await?);
-        Ok(Self { purser, database, table: population::table(NAMESPACE), count, stack })
+        let (deployments, table) = (stack.cluster()?.client(), population::table(NAMESPACE));
+        Ok(Self { purser, database, deployments, table, count, stack })
     }
 
     pub async fn sync(&self) -> Result<Duration> {
@@ -110,7 +113,7 @@ impl Site {
 
     /// Changes one extracted attribute of one Deployment.
     pub async fn release(&self, number: usize, release: &str) -> Result<()> {
-        let api = Api::<Deployment>::namespaced(self.stack.cluster()?.client(), NAMESPACE);
+        let api = Api::<Deployment>::namespaced(self.deployments.clone(), NAMESPACE);
         let patch = Patch::Merge(json!({"metadata": {"labels": {"release": release}}}));
         api.patch_metadata(&deployment::name(number), &PatchParams::default(), &patch).await?;
         Ok(())
