@@ -34,7 +34,7 @@ test: quick-tiers
 # Also run the slow tiers
 test-full: quick-tiers
     PURSER_PATIENCE=900 just ignored slow_ {{ if prebuilt == "" { "" } else { "'not test(with_cargo_)'" } }}
-    {{ if prebuilt == "" { "just images && PURSER_BIN=" + quote(cache / "release/purser") + " just ignored on_a_real_node_helm" } else { "" } }}
+    {{ if prebuilt == "" { "just images && PURSER_BIN=" + quote(cache / "release/purser") + " just ignored slow_on_a_real_node_helm_installs" } else { "" } }}
     if [[ $EUID == 0 ]]; then infra/tools/test-as-others.sh; fi
     echo "Passed. Left out:"
     if [[ $EUID != 0 ]]; then echo "- the runs as another user and in a private checkout: they need root"; fi

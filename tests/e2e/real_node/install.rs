@@ -18,8 +18,8 @@ use crate::upkeep::run_now;
 const NAMES: &str = "SELECT payload->>'name' FROM inventory ORDER BY 1";
 
 #[tokio::test]
-#[ignore = "needs root"]
-async fn on_a_real_node_helm_installs_upgrades_and_uninstalls_without_loss() {
+#[ignore = "needs root, and is slow"]
+async fn slow_on_a_real_node_helm_installs_upgrades_and_uninstalls_without_loss() {
     Box::pin(story(json!({}))).await;
 }
 
