@@ -88,7 +88,8 @@ impl Pass {
                 String::new()
             }
         };
-        let mut edits = Vec::new();
+        let mut edits = Vec::with_capacity(files.len());
+        report.documents.reserve(files.iter().map(|it| it.found.documents.len()).sum());
         for Examined { file, found, before, after, diff } in files {
             report.documents.extend(found.documents);
             report.skipped.extend(found.skipped);
@@ -187,6 +188,8 @@ impl Pass {
             .filter(|_| self.with_diffs)
             .map(|after| report::diff(&text, after, [&old, &new]))
             .unwrap_or_default();
+        // Most files have one, and a vector starts with room for four.
+        found.documents.shrink_to_fit();
         let before = (after.is_some() || !found.documents.is_empty()).then_some((encoding, text));
         Examined { file, found, before, after, diff }
     }

@@ -28,36 +28,42 @@ impl<'a> Section<'a> {
     }
 
     /// In Markdown the lines are in a fence that they cannot close.
-    fn render(&self, style: Style, room: usize) -> String {
-        let is_shown = |it: char| !it.is_control() || it == '\t';
-        let size: usize = self.lines.iter().map(|it| it.len() + 3).sum();
-        let mut body = String::with_capacity(size.min(room));
-        for line in self.lines.iter().flat_map(|it| it.lines()) {
-            if body.len() + line.len() > room {
-                body.push_str("… the rest is left out\n");
-                break;
+    fn append_to(&self, out: &mut String, style: Style, room: usize) {
+        let heading = self.heading;
+        match style {
+            Style::Text => {
+                *out += &format!("\n{heading}:\n");
+                self.append_lines(out, if self.is_diff { "" } else { "  " }, room);
             }
-            body.push_str(if style == Style::Text && !self.is_diff { "  " } else { "" });
+            Style::Markdown => {
+                let mut body = String::new();
+                self.append_lines(&mut body, "", room);
+                let longest = body.split(|it| it != '`').map(str::len).max().unwrap_or(0);
+                let fence = "`".repeat(longest.max(2) + 1);
+                let language = if self.is_diff { "diff" } else { "text" };
+                *out += &format!("\n**{heading}**\n\n{fence}{language}\n{body}{fence}\n");
+            }
+        }
+    }
+
+    fn append_lines(&self, out: &mut String, indent: &str, room: usize) {
+        let is_shown = |it: char| !it.is_control() || it == '\t';
+        let end = out.len().saturating_add(room);
+        for line in self.lines.iter().flat_map(|it| it.lines()) {
+            if out.len() + line.len() > end {
+                return out.push_str("… the rest is left out\n");
+            }
+            out.push_str(indent);
             // Unlike `all`, this is vectorised.
             if line.bytes().fold(true, |is_plain, it| is_plain & matches!(it, b' '..=b'~')) {
-                body.push_str(line);
+                out.push_str(line);
             } else {
-                body.extend(
+                out.extend(
                     line.chars()
                         .map(|it| if is_shown(it) { it } else { char::REPLACEMENT_CHARACTER }),
                 );
             }
-            body.push('\n');
-        }
-        let heading = self.heading;
-        match style {
-            Style::Text => format!("\n{heading}:\n{body}"),
-            Style::Markdown => {
-                let longest = body.split(|it| it != '`').map(str::len).max().unwrap_or(0);
-                let fence = "`".repeat(longest.max(2) + 1);
-                let language = if self.is_diff { "diff" } else { "text" };
-                format!("\n**{heading}**\n\n{fence}{language}\n{body}{fence}\n")
-            }
+            out.push('\n');
         }
     }
 }
@@ -72,12 +78,15 @@ impl Report {
         let mut out = self.summary() + "\n";
         let sections =
             Vec::from_iter(self.sections(style).into_iter().filter(|it| !it.lines.is_empty()));
+        // A report can have megabytes, which growing would copy again and again.
+        let size: usize = sections.iter().flat_map(|it| &it.lines).map(|it| it.len()).sum();
+        out.reserve((size + size / 8).min(room));
         for (done, section) in sections.iter().enumerate() {
             let share = room.saturating_sub(out.len()) / (sections.len() - done).min(2);
             if share < 200 {
                 return out + "\nThe rest is left out.\n";
             }
-            out += &section.render(style, share);
+            section.append_to(&mut out, style, share);
         }
         out
     }
