@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{FutureExt, StreamExt};
 use jiff::{SignedDuration, Timestamp};
 use purser_bus::{Bus, BusError, streams};
 use purser_events::{
@@ -128,6 +129,53 @@ async fn dead_letters(bus: &Bus) -> Vec<DeadLettered> {
     let mut letters = Vec::from_iter(page.iter().map(|it| it.decode::<DeadLettered>().must().data));
     letters.sort_by_key(|letter| letter.sequence);
     letters
+}
+
+/// The server has this state for a moment while another worker makes the same consumer.
+#[tokio::test]
+async fn a_new_consumer_that_takes_no_pull_yet_is_waited_for_and_a_missing_one_is_not() {
+    const PULLS: &str = "$JS.API.CONSUMER.MSG.NEXT";
+    let bench = Bench::new().await;
+    let (nats, jetstream) = (bench.stack.nats(), bench.host.bus.jetstream());
+    bench.send("early").await;
+    // A reload changes a mapping, but removes none.
+    let send_pulls_to =
+        |to| nats.reconfigure(&format!(r#"mappings: {{"{PULLS}.>": "{to}.>"}}"#)).must();
+    send_pulls_to("nowhere");
+    let client = jetstream.client();
+    let mut nowhere = client.subscribe("nowhere.probe").await.must();
+    eventually("the mapping", async || {
+        client.publish(format!("{PULLS}.probe"), "".into()).await?;
+        nowhere.next().now_or_never().context("not yet")
+    })
+    .await;
+    let outlasts_refusals = async |serving: &JoinHandle<_>| {
+        let calls = async || anyhow::Ok(jetstream.query_account().await?.requests.total);
+        // Each look is a call too.
+        let mut enough = calls().await.must() + 10;
+        eventually("refused pulls", async || {
+            enough += 1;
+            ensure!(serving.is_finished() || calls().await? > enough);
+            Ok(())
+        })
+        .await;
+        !serving.is_finished()
+    };
+
+    let serving = bench.serve();
+    assert!(outlasts_refusals(&serving).await, "{:?}", serving.await);
+    let control = jetstream.get_stream(Stream::Control.name()).await.must();
+    let consumer = control.consumer_names().next().await.unwrap().must();
+    control.delete_consumer(&consumer).await.must();
+    let error = serving.await.must().unwrap_err().to_string();
+    assert!(error.contains("consumer not found"), "{error}");
+
+    let serving = bench.serve();
+    assert!(outlasts_refusals(&serving).await, "{:?}", serving.await);
+    assert_eq!(bench.function.times_seen("early"), 0);
+    send_pulls_to(PULLS);
+    bench.function.wait_until_seen("early", 1).await;
+    assert!(!serving.is_finished());
 }
 
 #[tokio::test]

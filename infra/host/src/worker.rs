@@ -17,6 +17,10 @@ use crate::{Host, invoke::invoke};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_secs(20);
+/// The server confirms a consumer that another worker is still making, and refuses its pulls until
+/// that is done. So for this long, a failed pull is repeated if the consumer exists.
+const WARM_UP: Duration = Duration::from_secs(20);
+const WARM_UP_PAUSE: Duration = Duration::from_millis(50);
 /// Events that wait for a retry count as unacknowledged. This many may, before a lane stalls.
 const MAX_WAITING: i64 = 100_000;
 const MAX_ERROR_BYTES: usize = 4096;
@@ -68,14 +72,14 @@ impl Worker {
     }
 
     pub async fn run(self) -> Result<(), BusError> {
-        let mut failed_batches = 0_u32;
+        let (mut failed_batches, warm_at) = (0_u32, Instant::now() + WARM_UP);
         loop {
             let next = async {
                 if failed_batches > 0 {
                     tokio::time::sleep(backoff(failed_batches, self.host.settings.max_backoff))
                         .await;
                 }
-                self.next_batch().await
+                self.next_batch(warm_at).await
             };
             let Some(messages) = self.host.stop.run_until_cancelled(next).await else {
                 return Ok(());
@@ -92,10 +96,16 @@ impl Worker {
 
     /// Waits for one message, then takes whatever else is ready. Nothing is fetched ahead, so no
     /// event's deadline runs while it sits in a buffer.
-    async fn next_batch(&self) -> Result<Vec<Message>, BusError> {
+    async fn next_batch(&self, warm_at: Instant) -> Result<Vec<Message>, BusError> {
         loop {
             let first = self.consumer.batch().max_messages(1).expires(POLL).messages().await;
-            let mut messages = drain(first.map_err(BusError::unavailable)?).await?;
+            let mut messages = match drain(first.map_err(BusError::unavailable)?).await {
+                Err(_) if Instant::now() < warm_at => {
+                    tokio::time::sleep(WARM_UP_PAUSE).await;
+                    Vec::new()
+                }
+                pulled => pulled?,
+            };
             let Some(first) = messages.first() else {
                 // A pull from a consumer that is gone may just time out.
                 self.consumer.get_info().await.map_err(BusError::unavailable)?;

@@ -124,6 +124,10 @@ impl Daemon {
     }
 
     /// Returns when the process is gone.
+    fn reload(&self) {
+        lock(&self.process).iter_mut().for_each(|it| it.signal(nix::sys::signal::Signal::SIGHUP));
+    }
+
     fn stop(&self) {
         *lock(&self.process) = None;
     }

@@ -58,6 +58,13 @@ impl Nats {
         self.restart().await
     }
 
+    /// The same with no restart. It takes effect soon after.
+    pub fn reconfigure(&self, text: &str) -> Result<()> {
+        std::fs::write(self.store.with_file_name("nats.conf"), text)?;
+        self.daemon.reload();
+        Ok(())
+    }
+
     /// Restarts it with a soft limit on its memory, which holds until its next start.
     pub async fn limit_memory(&self, bytes: u64) -> Result<()> {
         self.stop();

@@ -2,12 +2,11 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::{Daemon, Site};
 use crate::process::read_log;
-use crate::{Frozen, Port, SmallDisk, http, lock, wait};
+use crate::{Frozen, Port, SmallDisk, http, wait};
 
 /// Three nats-servers with JetStream, set up as the chart's are.
 #[derive(Debug)]
@@ -124,7 +123,7 @@ impl NatsNode {
             &self.limits,
             format!("accounts {{purser {{users: [{{user: purser}}], {limits}}}}}\n"),
         )?;
-        lock(&self.daemon.process).iter_mut().for_each(|it| it.signal(Signal::SIGHUP));
+        self.daemon.reload();
         Ok(())
     }
 
