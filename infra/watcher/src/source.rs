@@ -185,11 +185,17 @@ impl Source {
     }
 
     async fn report(&mut self, result: ListResult) -> Result<(), Error> {
+        let (bus, subject) = (&self.watcher.bus, subject::source(&kind_token(&self.kind)));
+        let replaces = match self.mode {
+            Mode::Collect(_) => Some(bus.newest_sequence(&subject).await?),
+            Mode::Announce { .. } => None,
+        };
         // The list was compared with what the bus held. After a wipe, the marker would be a lie.
-        self.watcher.bus.confirm_epoch().await?;
-        if matches!(self.mode, Mode::Collect(_)) {
+        // One that is written all the same is hidden, and must not replace a successor's.
+        bus.confirm_epoch().await?;
+        if replaces.is_some() {
             let marker = SourceListed { kind: self.kind.clone(), result: result.clone() };
-            self.watcher.bus.publish(&Event::new(NAME, marker), None).await?;
+            bus.publish(&Event::new(NAME, marker), replaces).await?;
         }
         self.reported = Some(result);
         Ok(())
