@@ -123,11 +123,11 @@ impl Daemon {
         }
     }
 
-    /// Returns when the process is gone.
     fn reload(&self) {
         lock(&self.process).iter_mut().for_each(|it| it.signal(nix::sys::signal::Signal::SIGHUP));
     }
 
+    /// Returns when the process is gone.
     fn stop(&self) {
         *lock(&self.process) = None;
     }
