@@ -131,43 +131,6 @@ async fn dead_letters(bus: &Bus) -> Vec<DeadLettered> {
     letters
 }
 
-#[tokio::test]
-async fn state_that_was_written_for_an_earlier_epoch_counts_as_absent() {
-    let bench = Bench::new().await;
-    let old = &bench.host.bus;
-    let new = Bus::new(old.jetstream().client(), old.epoch() + 1);
-    let wish = |requester: &str, namespace: &str| WatchRequested {
-        requester: requester.into(),
-        kinds: [].into(),
-        namespaces: [namespace.into()].into(),
-    };
-    let write = async |bus: &Bus, requester, namespace, replaces| {
-        bus.publish(&Event::new("test", wish(requester, namespace)), Some(replaces)).await
-    };
-    let (a, all) = (subject::watch("a"), subject::watch(ANY));
-    let mut follow = new.follow::<WatchRequested>(all.clone()).await.must();
-    assert!(follow.next().await.must().is_empty());
-
-    let stray = write(old, "a", "stray", 0).await.must();
-    assert_eq!(old.newest_sequence(&a).await.must(), stray);
-    assert_eq!(new.newest::<WatchRequested>(&a).await.must(), None);
-    assert_eq!(new.newest_sequence(&a).await.must(), 0);
-    assert_eq!(new.newest_sequence(&all).await.must(), stray);
-    assert!(new.all::<WatchRequested>(vec![all.clone()]).await.must().is_empty());
-    assert!(new.scan_stamps(vec![all]).await.must().next_page().await.must().is_none());
-
-    // As a release wrote it that stamps no state.
-    let plain = Event::new("test", wish("b", "plain")).encode().must();
-    new.jetstream().publish(subject::watch("b"), plain.into()).await.must().await.must();
-    assert_eq!(Vec::from_iter(follow.next().await.must().keys()), [&subject::watch("b")]);
-
-    write(&new, "a", "true", 0).await.must();
-    for (bus, requester) in [(&new, "a"), (&new, "b"), (old, "a")] {
-        assert!(matches!(write(bus, requester, "late", 0).await, Err(BusError::Conflict(_))));
-    }
-    assert_eq!(new.newest(&a).await.must().map(|it| it.data), Some(wish("a", "true")));
-}
-
 /// The server has this state for a moment while another worker makes the same consumer.
 #[tokio::test]
 async fn a_new_consumer_that_takes_no_pull_yet_is_waited_for_and_a_missing_one_is_not() {
@@ -299,17 +262,6 @@ async fn timers_survive_a_restart_and_the_newest_for_an_object_wins() {
     bench.serve();
     bench.function.wait_until_seen("due hastened", 1).await;
     assert_eq!(bench.function.batches.lock().unwrap().concat(), ["due hastened"]);
-}
-
-#[tokio::test]
-async fn a_stream_of_someone_else_is_never_replaced() {
-    let stack = TestStack::start(&[Part::Nats]).await;
-    let jetstream =
-        async_nats::jetstream::new(async_nats::connect(stack.nats().url()).await.must());
-    jetstream.create_stream("ROWS").await.must();
-    let error = streams::provision(&jetstream, 1).await.unwrap_err().to_string();
-    assert!(error.contains("ROWS was not made by purser"), "{error}");
-    jetstream.get_stream("ROWS").await.must();
 }
 
 #[tokio::test]

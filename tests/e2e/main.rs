@@ -29,6 +29,7 @@ mod coverage;
 mod crds;
 mod disaster;
 mod drift;
+mod epochs;
 mod extract;
 mod faults;
 mod hooks;

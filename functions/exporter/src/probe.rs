@@ -30,15 +30,16 @@ impl Probe {
     /// The action that asks, unless that has been done.
     pub fn ask(&self, wanted: ProbeRequested) -> Option<Action> {
         let asked = self.request.as_ref();
-        // A failure is tried again only with its own request, and one from before a wipe has none.
-        let has_stray_failure = |asked: &Entry<ProbeRequested>| {
+        // An answer from before a wipe has no request that would be tried again, and it may have
+        // replaced the right one.
+        let has_stray_answer = |asked: &Entry<ProbeRequested>| {
             self.finished.as_ref().is_some_and(|it| {
                 let is_late = it.sequence > asked.sequence && it.data.request != asked.sequence;
-                is_late && it.data.failure.is_some()
+                is_late && (it.data.failure.is_some() || it.data.inputs != wanted.inputs)
             })
         };
         asked
-            .is_none_or(|it| it.data != wanted || has_stray_failure(it))
+            .is_none_or(|it| it.data != wanted || has_stray_answer(it))
             .then(|| Action::publish(wanted, Entry::sequence_of(asked)))
     }
 
@@ -58,27 +59,32 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_value, json};
+    use serde_json::{Value, from_value, json};
 
     use super::*;
 
     #[test]
-    fn a_failure_that_no_request_retries_is_asked_about_once_more() {
+    fn a_late_answer_that_is_of_no_use_is_asked_about_once_more() {
         let key =
             json!({"group": "", "version": "v1", "kind": "Sink", "namespace": "a", "name": "b"});
         let wanted: ProbeRequested =
             from_value(json!({"asker": key, "sink": key, "inputs": "1"})).unwrap();
-        let asks = |asked_at: u64, answers: u64| {
-            let failure = json!({"class": "transient", "message": "down"});
-            let finished = json!({
-                "asker": key, "inputs": "1", "request": answers, "latencyMs": 0, "failure": failure,
-            });
-            let probe = Probe {
-                request: Some(Entry { sequence: asked_at, data: wanted.clone() }),
-                finished: Some(Entry { sequence: 23, data: from_value(finished).unwrap() }),
-            };
-            probe.ask(wanted.clone()).is_some()
+        let asks = |inputs: &str, failure: Value| {
+            [(10, 10), (10, 47), (24, 47)].map(|(asked_at, answers)| {
+                let finished = json!({
+                    "asker": key, "inputs": inputs, "request": answers, "latencyMs": 0,
+                    "failure": failure,
+                });
+                let probe = Probe {
+                    request: Some(Entry { sequence: asked_at, data: wanted.clone() }),
+                    finished: Some(Entry { sequence: 23, data: from_value(finished).unwrap() }),
+                };
+                probe.ask(wanted.clone()).is_some()
+            })
         };
-        assert_eq!([asks(10, 10), asks(10, 47), asks(24, 47)], [false, true, false]);
+        let failure = json!({"class": "transient", "message": "down"});
+        assert_eq!(asks("1", failure), [false, true, false]);
+        assert_eq!(asks("0", Value::Null), [false, true, false]);
+        assert_eq!(asks("1", Value::Null), [false; 3]);
     }
 }

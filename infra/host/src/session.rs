@@ -129,9 +129,12 @@ impl Connection {
         }
         let jetstream = jetstream::new(self.nats.clone());
         if !self.streams.await_streams && streams::current_epoch(&jetstream).await?.is_none() {
-            let epoch = epoch::claim_next(self.cluster.clone(), &self.namespace).await?;
-            tracing::info!(epoch, "making the streams");
-            streams::provision(&jetstream, epoch).await?;
+            let claim = async {
+                let epoch = epoch::claim_next(self.cluster.clone(), &self.namespace).await?;
+                tracing::info!(epoch, "making the streams");
+                Ok(epoch)
+            };
+            streams::provision_claiming(&jetstream, claim).await?;
         }
         let epoch = streams::current_epoch(&jetstream).await?;
         let epoch = epoch.ok_or_else(|| BusError::unavailable("its streams are being made"))?;
