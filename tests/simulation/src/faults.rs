@@ -64,6 +64,8 @@ pub enum Sabotage {
     SinkIgnoresFences,
     /// Once the sink is filled, a scan of the rows says that it is complete after one of them.
     ScansEndEarly,
+    /// The API server keeps the first `itemCount` that an object gets.
+    CountsGoStale,
     /// An object whose name is taken is created under another.
     NamesAreNotUnique,
     /// The scheduler reads a `keepLatest` that is one too low.
@@ -83,7 +85,7 @@ impl Sabotage {
             Self::NamesAreNotUnique => Some("POST snapshots"),
             Self::DeletionsIgnoreVersions => Some("DELETE snapshots"),
             Self::SuspendedJobsRun | Self::FinalizersAreIgnored => Some("POST jobs"),
-            Self::ScansEndEarly | Self::RetentionIsOffByOne => None,
+            Self::ScansEndEarly | Self::CountsGoStale | Self::RetentionIsOffByOne => None,
         }
     }
 }

@@ -4,6 +4,8 @@
 pub enum Check {
     SinkEqualsCluster,
     LiveRowStays,
+    /// The Inventory's status has the number of its rows.
+    CountIsRight,
     OneBackupPerSlot,
     KeptSnapshotStays,
     ThawFollowsFreeze,

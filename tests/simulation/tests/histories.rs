@@ -130,6 +130,11 @@ fn a_scan_that_ends_early_is_noticed() {
 }
 
 #[test]
+fn a_count_that_goes_stale_is_noticed() {
+    is_noticed(Job::Inventory, Sabotage::CountsGoStale, Check::CountIsRight, 0);
+}
+
+#[test]
 fn a_name_that_is_given_twice_is_noticed() {
     is_noticed(Job::Backup, Sabotage::NamesAreNotUnique, Check::OneBackupPerSlot, 1);
 }

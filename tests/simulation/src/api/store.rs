@@ -98,6 +98,11 @@ impl Api {
         let old = self.get(key).ok_or(Refusal::NotFound)?.clone();
         let (mut value, known) = (old.value.clone(), &old.value["metadata"]);
         edit(&mut value);
+        if self.sabotage == Some(Sabotage::CountsGoStale)
+            && let Some(first) = old.value.pointer("/status/itemCount")
+        {
+            value["status"]["itemCount"] = first.clone();
+        }
         drop_nulls(&mut value);
         let metadata = &mut value["metadata"];
         if metadata.get("resourceVersion").is_some_and(|it| *it != known["resourceVersion"]) {

@@ -105,6 +105,9 @@ impl Scenario for Shop {
         "publishes purser.state.watch",
         "publishes purser.state.settled",
         "publishes purser.state.written",
+        "publishes purser.state.tally",
+        "reads purser.state.probed",
+        "reads purser.state.tally",
         "scans purser.row.shop.*",
         "reads the end of ROWS",
     ];

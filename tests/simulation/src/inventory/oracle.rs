@@ -100,6 +100,12 @@ impl Oracle {
             return Check::SinkEqualsCluster
                 .fails(format!("the sink lacks [{lacks}] and has [{extra}]"));
         }
+        if let Some(counted) = inventory.map(|it| &it.value["status"]["itemCount"])
+            && *counted != wanted.len()
+        {
+            let detail = format!("the status counts {counted} of {} rows", wanted.len());
+            return Check::CountIsRight.fails(detail);
+        }
         found.keys().for_each(|_| world.count("rows found right"));
         Ok(())
     }
