@@ -54,6 +54,7 @@ mod mover_upkeep;
 mod mover_verify;
 mod on_call;
 mod populator;
+mod probes;
 mod queue;
 mod real_node;
 mod repositories;

@@ -31,6 +31,13 @@ impl ProbeFeeder {
         };
         let subject = subject::probed(&key_token(&request.asker));
         let last = self.bus.newest::<ProbeFinished>(&subject).await?;
+        // The copy that passed has acknowledged the request, so no retry would undo a failure.
+        if last.as_ref().is_some_and(|Entry { data, .. }| {
+            (data.request, &data.inputs, &data.failure)
+                == (delivery.sequence, &request.inputs, &None)
+        }) {
+            return Ok(());
+        }
         // An answer from before a wipe may name any sequence, so the later request must be there.
         if last.as_ref().is_some_and(|last| last.data.request > delivery.sequence)
             && self.bus.newest_sequence(&subject::probe(&key_token(&request.asker))).await?
