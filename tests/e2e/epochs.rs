@@ -85,6 +85,25 @@ async fn a_process_from_before_a_wipe_can_neither_read_nor_replace_the_new_state
 }
 
 #[tokio::test]
+async fn a_write_that_was_prepared_before_a_wipe_replaces_and_purges_nothing() {
+    let (_stack, jetstream) = empty_server().await;
+    let first_wish_of = async |epoch| {
+        streams::provision(&jetstream, epoch).await.must();
+        let bus = Bus::new(jetstream.client(), epoch);
+        (write_first(&bus, "a", "true").await.must(), bus)
+    };
+    let (seen, old) = first_wish_of(1_800_000_000_000).await;
+    jetstream.delete_stream(Stream::Control.name()).await.must();
+    let (_, bus) = first_wish_of(1_800_000_001_000).await;
+
+    let late = old.publish(&Event::new("test", wish("a", "late")), Some(seen)).await;
+    assert!(matches!(late, Err(BusError::Conflict(_))), "{late:?}");
+    let a = subject::watch("a");
+    old.forget(&a, seen).await.must();
+    assert_eq!(bus.newest(&a).await.must().map(|it| it.data), Some(wish("a", "true")));
+}
+
+#[tokio::test]
 async fn the_answer_of_a_probe_holds_in_a_later_epoch() {
     let (_stack, bus, old) = buses(EPOCH - 1).await;
     let asker = ObjectKey::new(Gvk::new("", "v1", "Sink"), "shop", "database");

@@ -234,8 +234,9 @@ impl<'a, S: Scenario> Scheduler<'a, S> {
 
     /// Sessions of the old epoch go on for a moment, and their calls reach the new streams.
     fn wipe(&mut self) {
-        self.world.streams = Streams::new(self.world.streams.epoch + 1);
         let now = self.world.now();
+        let clock = now.as_millisecond().unsigned_abs();
+        self.world.streams = Streams::new(clock.max(self.world.streams.epoch + 1));
         for seat in self.seats.iter_mut().filter(|it| it.role != Role::Kubernetes) {
             let delay = SignedDuration::from_millis(self.world.random.i64(1..EPOCH_CHECK));
             seat.ends = seat.task.as_ref().map(|_| seat.resumes.max(now) + delay);

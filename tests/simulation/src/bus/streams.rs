@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use purser_bus::{Message, store::Schedule};
+use purser_bus::{Message, store::Schedule, streams::first_sequence};
 use purser_events::{Stream, subject::matches};
 
 use super::consumer::Consumer;
@@ -35,7 +35,11 @@ fn takes(filter: &str, subject: &str) -> bool {
 
 impl Streams {
     pub fn new(epoch: u64) -> Self {
-        Self { epoch, consumers: Vec::new(), logs: Default::default(), timers: BTreeMap::new() }
+        let logs = Stream::ALL.map(|stream| Log {
+            last_sequence: first_sequence(stream, epoch).map_or(0, |first| first - 1),
+            ..Log::default()
+        });
+        Self { epoch, consumers: Vec::new(), logs, timers: BTreeMap::new() }
     }
 
     pub fn last_sequence(&self, stream: Stream) -> u64 {
