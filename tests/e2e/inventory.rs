@@ -1,6 +1,6 @@
 //! Profiles, Targets and Inventories, from the API server to real sinks.
 
-use purser_events::{Stream, subject};
+use purser_events::{Event, Stream, subject, watch::WatchRequested};
 use purser_tests::*;
 
 use crate::support::{
@@ -58,6 +58,27 @@ async fn one_change_writes_one_row_and_no_change_writes_nothing() {
     assert_eq!(versions(&stack).await, before, "a restart wrote a status");
     assert_eq!(bus.last_sequence(Stream::Rows).await.must(), rows, "a restart rewrote a row");
     assert_eq!((shop.audited_writes().await.len(), shop.commits().await.len()), (2, 3));
+}
+
+#[tokio::test]
+async fn a_watch_that_a_slow_planner_withdraws_is_asked_for_again() {
+    let stack = TestStack::start(PARTS).await;
+    let shop = Shop::open(&stack, &["api"]).await;
+    let _purser = stack.start_purser().await;
+    let bus = bus_of(&stack).await;
+    shop.expect(&["api|v1"]).await;
+    wait_until_idle(&bus).await;
+
+    let all = subject::watch(subject::ANY);
+    let right = bus.newest::<WatchRequested>(&all).await.must().unwrap().data;
+    let stale = WatchRequested { kinds: [].into(), ..right.clone() };
+    bus.publish(&Event::new("test", stale), None).await.must();
+    eventually_eq("the request", Some(right), async || {
+        Ok(bus.newest(&all).await?.map(|it| it.data))
+    })
+    .await;
+    shop.deploy("api", "v2").await;
+    shop.expect(&["api|v2"]).await;
 }
 
 #[tokio::test]

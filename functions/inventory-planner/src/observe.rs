@@ -37,8 +37,11 @@ pub struct Observed {
     pub(crate) tally: RowsTallied,
 }
 
+/// A plan asks for its watches under this and its own name.
+pub(crate) const REQUESTER: &str = "inventory.";
+
 pub(crate) fn requester(namespace: &str) -> String {
-    format!("inventory.{namespace}")
+    format!("{REQUESTER}{namespace}")
 }
 
 impl Observed {
