@@ -1,7 +1,7 @@
 //! Keeps the shared state of one epoch from the processes of another.
 //!
 //! NATS cannot refuse the write of a process that has not yet noticed a wipe. Such a stray speaks
-//! of the old streams, whose sequences the new ones give out again: it could pass for a complete
+//! of the old objects and rows, whose sequences are given out again: it could pass for a complete
 //! list, or for a finished export. So state is stamped with its epoch, and a stray counts as absent.
 //! Nor may that process read the new state, or it would win a compare-and-set and replace it.
 

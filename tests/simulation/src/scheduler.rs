@@ -3,6 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use jiff::{SignedDuration, Timestamp};
+use purser_bus::streams::next_epoch;
 use tokio::{sync::Notify, task::JoinHandle};
 
 use crate::{
@@ -235,8 +236,7 @@ impl<'a, S: Scenario> Scheduler<'a, S> {
     /// Sessions of the old epoch go on for a moment, and their calls reach the new streams.
     fn wipe(&mut self) {
         let now = self.world.now();
-        let clock = now.as_millisecond().unsigned_abs();
-        self.world.streams = Streams::new(clock.max(self.world.streams.epoch + 1));
+        self.world.streams = Streams::new(next_epoch(Some(self.world.streams.epoch), now));
         for seat in self.seats.iter_mut().filter(|it| it.role != Role::Kubernetes) {
             let delay = SignedDuration::from_millis(self.world.random.i64(1..EPOCH_CHECK));
             seat.ends = seat.task.as_ref().map(|_| seat.resumes.max(now) + delay);
