@@ -7,7 +7,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt};
 use jiff::{SignedDuration, Timestamp};
-use purser_bus::{Bus, BusError, streams};
+use purser_bus::{Bus, BusError};
 use purser_events::{
     Data, DeadLettered, Event, Gvk, ObjectKey, ObjectRef, Stream, TimerDue,
     subject::{self, ANY},
@@ -18,7 +18,7 @@ use purser_host::{Host, Settings};
 use purser_tests::*;
 use tokio::{sync::Semaphore, task::JoinHandle};
 
-use crate::support::{bus_of, wait_for_log, wait_until_idle};
+use crate::support::{bus_of, new_bus, wait_for_log, wait_until_idle};
 
 const NAME: &str = "scripted";
 const ACK_WAIT: Duration = Duration::from_secs(3);
@@ -88,15 +88,9 @@ struct Bench {
 impl Bench {
     async fn new() -> Self {
         let stack = TestStack::start(&[Part::Nats]).await;
-        let client = async_nats::connect(stack.nats().url()).await.must();
-        streams::provision(&async_nats::jetstream::new(client.clone()), 1).await.must();
+        let bus = new_bus(&stack).await;
         let settings = Settings { ack_wait: ACK_WAIT, max_backoff: Duration::from_secs(1) };
-        let host = Host {
-            bus: Bus::new(client, 1),
-            settings,
-            metrics: Arc::default(),
-            stop: Default::default(),
-        };
+        let host = Host { bus, settings, metrics: Arc::default(), stop: Default::default() };
         Self {
             stack,
             host,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use purser_bus::{Bus, streams};
 use purser_events::{
     Event,
     export::{ProbeFinished, ProbeRequested, SinkUse},
@@ -15,12 +14,12 @@ use purser_reconcile::{Cluster, World};
 use purser_sink_writers::{Settings, SinkWriters};
 use purser_tests::*;
 
+use crate::support::new_bus;
+
 #[tokio::test]
 async fn a_request_that_has_passed_cannot_fail_when_it_is_delivered_again() {
     let stack = TestStack::start(&[Part::Crds, Part::Nats]).await;
-    let client = async_nats::connect(stack.nats().url()).await.must();
-    streams::provision(&async_nats::jetstream::new(client.clone()), 1).await.must();
-    let bus = Bus::new(client, 1);
+    let bus = new_bus(&stack).await;
     let world = World { cluster: Cluster::new(stack.cluster().client()), bus: bus.clone() };
     let writers = Arc::new(SinkWriters::new(Settings::default()));
     let feeder = Feeders::new(writers, world, Install::default()).for_probes();

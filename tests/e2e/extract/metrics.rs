@@ -1,19 +1,16 @@
 //! The metrics that come from rows, on a real bus.
 
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use purser_bus::streams;
 use purser_events::{Event, Stream, plan::PlanChanged, row::RowChanged};
 use purser_extractor::RowMetrics;
 use purser_tests::*;
 
-use crate::support::bus_of;
+use crate::support::new_bus;
 
 #[tokio::test]
 async fn rows_are_summed_and_read_again_only_after_a_change() {
     let stack = TestStack::start(&[Part::Nats]).await;
-    let client = async_nats::connect(stack.nats().url()).await.must();
-    streams::provision(&async_nats::jetstream::new(client.clone()), 1).await.must();
-    let bus = bus_of(&stack).await;
+    let bus = new_bus(&stack).await;
     let plan = async |namespace: &str, profile: &str, metrics: Value| {
         let target = json!({
             "name": "t", "profile": profile, "kind": {"group": "apps", "version": "v1", "kind": "Deployment"},

@@ -10,6 +10,13 @@ use purser_bus::{Bus, streams};
 use purser_events::Stream;
 use purser_tests::*;
 
+/// A bus whose streams the test makes itself, with no purser running.
+pub async fn new_bus(stack: &TestStack) -> Bus {
+    let bus = Bus::new(async_nats::connect(stack.nats().url()).await.must(), 1);
+    streams::provision(bus.jetstream(), bus.epoch()).await.must();
+    bus
+}
+
 /// The bus of a running purser.
 pub async fn bus_of(stack: &TestStack) -> Bus {
     let client = async_nats::connect(stack.nats().url()).await.must();
