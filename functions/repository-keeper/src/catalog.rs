@@ -64,6 +64,8 @@ pub(crate) struct Page<'a> {
     pub listing: &'a Listing,
     pub after: Option<Identity>,
     pub listed_at: Timestamp,
+    /// Fails once the scan is over, as listed data may be deleted from then on.
+    pub confirm_scan: Option<Action>,
 }
 
 #[derive(Debug, Default)]
@@ -117,6 +119,10 @@ impl Page<'_> {
             .collect();
         let names: BTreeMap<_, _> =
             all.iter().map(|it| ((it.namespace(), it.name()), it)).collect();
+        let mut unfinished = names.clone();
+        unfinished.retain(|_, it| {
+            is_entry(it) && is_ours(it) && !it.is_deleting() && it.status.phase.is_none()
+        });
         for (identity, listed) in self.unowned(now) {
             difference.could_move |= self.places.proper(identity).is_none();
             let Some(namespace) = self.places.find(identity) else {
@@ -142,7 +148,8 @@ impl Page<'_> {
                 None => self.create((namespace, &name), identity, listed, &status),
                 // Cut short between its two writes.
                 Some(it) if is_ours(it) && it.status.phase.is_none() => {
-                    Vec::from_iter(it.write_status(&status))
+                    unfinished.remove(&(it.namespace(), it.name()));
+                    self.confirm_scan.clone().into_iter().chain(it.write_status(&status)).collect()
                 }
                 // Its name will be free in a moment.
                 Some(it) if it.is_deleting() && it.has_finalizer(FINALIZER) => Vec::new(),
@@ -153,7 +160,9 @@ impl Page<'_> {
         let is_listed = self.listed_marks();
         let is_surplus = |mark: &Mark| difference.doubt.is_none() || is_listed.contains(mark);
         let surplus = entries.into_iter().filter(|(mark, _)| is_surplus(mark));
-        for (_, entry) in surplus {
+        // One that belongs to a later page is made again there.
+        let unfinished = unfinished.into_values().filter(|_| difference.doubt.is_none());
+        for entry in surplus.map(|(_, entry)| entry).chain(unfinished) {
             difference.changes.entry(entry.namespace().into()).or_default().push(drop_entry(entry));
         }
         difference
@@ -263,10 +272,11 @@ impl Page<'_> {
         });
         // The executor knows the version that the creation gave.
         let (resource_version, status) = (String::new(), json!(status));
-        vec![
-            Action::Create { object: object.clone(), body },
-            Action::WriteStatus { object, resource_version, status },
-        ]
+        // A late creation cannot be refused. Without a status it is never adopted.
+        let mut actions = vec![Action::Create { object: object.clone(), body }];
+        actions.extend(self.confirm_scan.clone());
+        actions.push(Action::WriteStatus { object, resource_version, status });
+        actions
     }
 
     pub(crate) fn status_for(

@@ -11,7 +11,7 @@ use purser_backup_api::Obstacle;
 use purser_events::ObjectKey;
 use purser_function::Failure as Retry;
 use purser_mover_task::{ErrorClass, Failure, Outcome, REPORT_KEY, Report};
-use purser_reconcile::{Action, Cluster, Conditions};
+use purser_reconcile::{Action, Address, Cluster, Conditions};
 
 use crate::holdup::{self, CANNOT_START, REFUSED};
 use crate::job::shape;
@@ -282,6 +282,13 @@ impl Run<'_> {
     pub fn retire(&self) -> Vec<Action> {
         let job = self.delete_job().filter(|_| self.job.and_then(ending_of).is_none());
         job.into_iter().chain(self.mailbox.map(Action::delete)).collect()
+    }
+
+    /// Fails if the run has been retired since it was observed.
+    pub fn confirm_open(&self) -> Option<Action> {
+        let mailbox = self.mailbox?;
+        let resource_version = mailbox.metadata.resource_version.clone().unwrap_or_default();
+        Some(Action::Confirm { object: Address::of_object(mailbox), resource_version })
     }
 
     fn delete_job(&self) -> Option<Action> {

@@ -64,6 +64,41 @@ fn what_no_snapshot_owns_is_discovered_and_dropped_when_its_data_goes() {
 }
 
 #[test]
+fn an_entry_gets_its_status_only_while_its_scan_is_open() {
+    let mut scene = Scene::ready(|_| {});
+    scene.pass(3600);
+    scene.launch();
+    pretend::end_jobs(&mut scene.kept.runs, "Complete");
+    scene.report(Ok(Outcome::Listed(listing([history("shop", &[1])]))));
+    let planned = |scene: &Scene| {
+        let plan = pretend::flattened(&scene.kept.plan(&MoverSettings::default(), scene.now));
+        Vec::from_iter(plan.iter().filter_map(|action| match action {
+            Action::Confirm { object, .. } if object.name.starts_with("kopiur-scan-") => {
+                Some("confirm")
+            }
+            Action::Create { object, .. } if object.kind == "Snapshot" => Some("create"),
+            Action::WriteStatus { object, .. } if object.kind == "Snapshot" => Some("status"),
+            _ => None,
+        }))
+    };
+    assert_eq!(planned(&scene), ["create", "confirm", "status"]);
+    scene.step();
+    scene.snapshots[0].status = Default::default();
+    scene.kept.records.snapshots = scene.snapshots.clone();
+    assert_eq!(planned(&scene), ["confirm", "status"]);
+}
+
+#[test]
+fn an_entry_without_a_status_is_finished_if_it_is_listed_and_else_dropped() {
+    let mut scene = Scene::ready(|_| {});
+    scene.rescan(listing([history("shop", &[1, 2])]));
+    let uid = scene.snapshots[0].uid().to_owned();
+    scene.snapshots.iter_mut().for_each(|it| it.status = Default::default());
+    assert_eq!(scene.rescan(listing([history("shop", &[1])])), ["shop 1"]);
+    assert_eq!((scene.snapshots[0].uid(), scene.snapshots[0].status.snapshots.len()), (&*uid, 1));
+}
+
+#[test]
 fn the_limits_count_only_unowned_snapshots() {
     for (retain, expected) in [
         (json!({ "perIdentity": 1 }), &["shop 2"][..]),
