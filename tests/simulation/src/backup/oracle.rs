@@ -111,9 +111,20 @@ impl Oracle {
             return Check::ThawFollowsFreeze
                 .fails(format!("no thaw followed the freeze for {uid}"));
         }
+        let time = |it: &Object, path| it.text(path).parse::<Timestamp>().ok();
+        let repository = world.api.get(&super::key("Repository", "main"));
+        let scanned = repository.and_then(|it| time(it, "/status/catalog/lastRefreshAt"));
+        // What a keeper made after its scan had ended stays, with no status, until the next.
+        let awaits_scan = |it: &Object| {
+            let created = time(it, "/metadata/creationTimestamp");
+            it.key.name.starts_with("main-disc-")
+                && it.value["status"].is_null()
+                && created.zip(scanned).is_some_and(|(it, scan)| it.as_second() >= scan.as_second())
+        };
         let is_over = |it: &Object| {
-            ["Succeeded", "Failed", "Discovered"].contains(&it.text("/status/phase"))
-                && !it.is_deleting()
+            let has_ended =
+                ["Succeeded", "Failed", "Discovered"].contains(&it.text("/status/phase"));
+            (has_ended || awaits_scan(it)) && !it.is_deleting()
         };
         if let Some(open) = world.api.list(Kind::named("Snapshot")).find(|it| !is_over(it)) {
             let detail = format!("{} has not ended: {}", open.key.name, open.value["status"]);
